@@ -1,0 +1,1 @@
+"""The `fstf` command: parse, call the library, present."""

@@ -1,0 +1,37 @@
+"""Pieces that the convolutional backbones share."""
+
+import keras
+from keras import KerasTensor, layers
+
+from ..layers import BatchNorm, he_out
+
+
+def conv_norm(
+    x: KerasTensor, name: str, width: int, kernel: int, stride: int = 1, *, bias: bool = False
+) -> KerasTensor:
+    """A convolution with symmetric padding, then batch normalisation."""
+    if stride > 1 and kernel > 1:  # "same" pads a strided convolution on one side only
+        x = layers.ZeroPadding2D(kernel // 2, name=f"{name}_pad")(x)
+    x = layers.Conv2D(
+        width,
+        kernel,
+        stride,
+        "same" if stride == 1 else "valid",
+        use_bias=bias,
+        kernel_initializer=he_out(),
+        name=f"{name}_conv",
+    )(x)
+    return BatchNorm(name=f"{name}_bn")(x)
+
+
+def relu(x: KerasTensor, name: str) -> KerasTensor:
+    return layers.Activation("relu", name=f"{name}_relu")(x)
+
+
+def with_features(name: str, images: KerasTensor, stages: list[KerasTensor]) -> keras.Model:
+    """The backbone whose stages end in these maps."""
+    means = [
+        layers.GlobalAveragePooling2D(name=f"{name}_mean{depth}")(stage)
+        for depth, stage in enumerate(stages, 1)
+    ]
+    return keras.Model(images, {"map": stages[-1], "pooled": means[-1]}, name=name)

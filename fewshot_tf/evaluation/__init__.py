@@ -1,0 +1,1 @@
+"""Accuracy, intervals and the faithfulness of heatmaps."""

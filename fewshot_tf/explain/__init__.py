@@ -1,0 +1,1 @@
+"""Relevance propagation, class activation maps and their pictures."""

@@ -1,0 +1,32 @@
+"""Heads, one to a file. `base.Head` gives the contract."""
+
+from typing import Any
+
+import keras
+
+from ..backbones import feature_shape
+from ..errors import FewShotError, require_known
+from ..options import require_options
+from .base import Head
+from .logreg import LogReg
+from .proto import Proto
+
+HEADS: dict[str, type[Head]] = {
+    "logreg": LogReg,
+    "proto": Proto,
+}
+
+
+def build_head(name: str, backbone: keras.Model, size: int, **options: Any) -> Head:
+    """A head for this backbone at this input size; any weights it has are random."""
+    require_known("head", name, HEADS)
+    kind = HEADS[name]
+    require_options(f"{name} option", options, kind)
+    if kind.feature not in backbone.output:
+        raise FewShotError(
+            f"the {name} head reads the {kind.feature!r} feature, which {backbone.name} lacks: "
+            "choose another head or backbone"
+        )
+    head = kind.for_backbone(backbone, **options)
+    head.build(feature_shape(backbone, kind.feature, size))
+    return head

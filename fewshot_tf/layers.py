@@ -1,0 +1,45 @@
+"""Layers with the conventions of the papers' PyTorch code, where Keras' defaults differ."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+serializable = keras.saving.register_keras_serializable("fewshot_tf")
+
+
+def he_out() -> keras.Initializer:
+    return keras.initializers.VarianceScaling(2.0, "fan_out", "untruncated_normal")
+
+
+def plain_uniform(fan_in: int) -> keras.Initializer:
+    """PyTorch's default for kernels and biases alike."""
+    return keras.initializers.RandomUniform(-(fan_in**-0.5), fan_in**-0.5)
+
+
+@serializable
+class BatchNorm(keras.layers.BatchNormalization):
+    """Channels-last batch normalisation as PyTorch does it, in one fused kernel.
+
+    The running variance is unbiased. Frozen, the layer still uses the batch's statistics when
+    called with `training=True` (LDP's teacher needs that), and only stops recording them.
+    """
+
+    def __init__(self, momentum: float = 0.9, epsilon: float = 1e-5, **kwargs: Any) -> None:
+        super().__init__(momentum=momentum, epsilon=epsilon, **kwargs)
+
+    def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
+        maps = inputs if len(inputs.shape) == 4 else tf.reshape(inputs, (-1, 1, 1, inputs.shape[-1]))
+        running = () if training else (self.moving_mean.value, self.moving_variance.value)
+        outputs, mean, variance = tf.compat.v1.nn.fused_batch_norm(
+            maps,
+            self.gamma.value,
+            self.beta.value,
+            *running,
+            epsilon=self.epsilon,
+            is_training=bool(training),
+        )
+        if training and self.trainable:
+            for statistic, value in ((self.moving_mean, mean), (self.moving_variance, variance)):
+                statistic.assign(self.momentum * statistic + (1 - self.momentum) * value)
+        return outputs if maps is inputs else tf.reshape(outputs, tf.shape(inputs))

@@ -1,0 +1,1 @@
+"""Learners, and the runs that train them."""

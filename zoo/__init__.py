@@ -1,0 +1,1 @@
+"""Recipes, model cards and small weights: data only."""
