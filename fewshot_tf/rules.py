@@ -1,0 +1,166 @@
+"""The rules of layer-wise relevance propagation, as differentiable functions of tensors.
+
+Each takes a linear layer's input `x`, its `kernel` and the `relevance` of its output, and returns
+the relevance of `x`. `linear` says how the kernel acts: `DENSE`, or a `Convolution`.
+A bias, where one is given, keeps its share. See Montavon et al., "Layer-wise relevance
+propagation: an overview" (2019).
+"""
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from .linear_maps import DENSE, Convolution, LinearMap
+
+__all__ = [
+    "DENSE",
+    "EPSILON",
+    "Convolution",
+    "alpha_beta_rule",
+    "box_rule",
+    "divide",
+    "epsilon_rule",
+    "flat_rule",
+    "gamma_rule",
+    "stabilise",
+    "sum_rule",
+    "w_square_rule",
+    "z_plus_rule",
+]
+
+EPSILON = 0.01
+TINY = 1e-7
+
+
+def stabilise(z: tf.Tensor, epsilon: float = EPSILON) -> tf.Tensor:
+    """Move `z` away from zero by `epsilon`; zero counts as positive."""
+    return z + (tf.cast(z >= 0, z.dtype) * (2 * epsilon) - epsilon)
+
+
+def divide(relevance: tf.Tensor, z: tf.Tensor) -> tf.Tensor:
+    """Relevance for each unit of `z`, in which only exact zeros are changed."""
+    return relevance / (z + tf.cast(tf.equal(z, 0), z.dtype) * TINY)
+
+
+def epsilon_rule(
+    x: tf.Tensor,
+    kernel: tf.Tensor,
+    relevance: tf.Tensor,
+    linear: LinearMap = DENSE,
+    *,
+    epsilon: float = EPSILON,
+    bias: tf.Tensor | None = None,
+    z: tf.Tensor | None = None,
+) -> tf.Tensor:
+    """In proportion to the contributions. Pass the layer's output as `z` to save computing it."""
+    z = linear.apply(x, kernel, bias) if z is None else z
+    return x * linear.transpose(relevance / stabilise(z, epsilon), kernel, x)
+
+
+def alpha_beta_rule(
+    x: tf.Tensor,
+    kernel: tf.Tensor,
+    relevance: tf.Tensor,
+    linear: LinearMap = DENSE,
+    *,
+    alpha: float = 1.0,
+    beta: float = 0.0,
+    non_negative: bool = False,
+) -> tf.Tensor:
+    """`alpha` times the positive contributions' shares, less `beta` times the negative ones'.
+
+    `non_negative` promises that `x` is, which halves the work.
+    """
+    plus, minus = tf.nn.relu(kernel), tf.minimum(kernel, 0.0)
+    parts = [x] if non_negative else [tf.nn.relu(x), tf.minimum(x, 0.0)]
+
+    def shares(factor: float, kernels: list[tf.Tensor]) -> tf.Tensor:
+        result = _share(parts, kernels[: len(parts)], relevance, linear)
+        return result if factor == 1 else factor * result
+
+    activating = shares(alpha, [plus, minus])
+    return activating - shares(beta, [minus, plus]) if beta else activating
+
+
+def z_plus_rule(
+    x: tf.Tensor,
+    kernel: tf.Tensor,
+    relevance: tf.Tensor,
+    linear: LinearMap = DENSE,
+    *,
+    non_negative: bool = False,
+) -> tf.Tensor:
+    """To the positive contributions alone."""
+    return alpha_beta_rule(x, kernel, relevance, linear, non_negative=non_negative)
+
+
+def gamma_rule(
+    x: tf.Tensor,
+    kernel: tf.Tensor,
+    relevance: tf.Tensor,
+    linear: LinearMap = DENSE,
+    *,
+    gamma: float = 0.25,
+    epsilon: float = 1e-6,
+    non_negative: bool = False,
+) -> tf.Tensor:
+    """In proportion to the contributions, the positive ones counting `1 + gamma` times."""
+    parts, kernels = [x], [kernel + gamma * tf.nn.relu(kernel)]
+    if not non_negative:
+        parts = [tf.nn.relu(x), tf.minimum(x, 0.0)]
+        kernels.append(kernel + gamma * tf.minimum(kernel, 0.0))
+    return _share(parts, kernels, relevance, linear, epsilon)
+
+
+def box_rule(
+    x: tf.Tensor,
+    kernel: tf.Tensor,
+    relevance: tf.Tensor,
+    linear: LinearMap = DENSE,
+    *,
+    low: tf.Tensor | float,
+    high: tf.Tensor | float,
+) -> tf.Tensor:
+    """The z-box rule, for inputs between `low` and `high`, such as pixels."""
+    kernels = [tf.nn.relu(kernel), tf.minimum(kernel, 0.0)]
+    return _share([x - low, x - high], kernels, relevance, linear)
+
+
+def w_square_rule(
+    x: tf.Tensor, kernel: tf.Tensor, relevance: tf.Tensor, linear: LinearMap = DENSE
+) -> tf.Tensor:
+    """In proportion to the squared weights, whatever the input."""
+    squares = tf.square(kernel)
+    totals = linear.apply(tf.ones_like(x[:1]), squares)
+    return linear.transpose(divide(relevance, totals), squares, x)
+
+
+def flat_rule(
+    x: tf.Tensor, kernel: tf.Tensor, relevance: tf.Tensor, linear: LinearMap = DENSE
+) -> tf.Tensor:
+    """Evenly over each unit's inputs."""
+    return w_square_rule(x, tf.ones_like(kernel), relevance, linear)
+
+
+def sum_rule(
+    terms: Sequence[tf.Tensor], relevance: tf.Tensor, epsilon: float = EPSILON
+) -> list[tf.Tensor]:
+    """The ε-rule for a sum of tensors. Terms that cancel exactly get equal shares."""
+    total = sum(terms[1:], terms[0])
+    even = relevance * tf.cast(tf.equal(total, 0), total.dtype)
+    ratio = (relevance - even) / stabilise(total, epsilon)
+    return [term * ratio + even / len(terms) for term in terms]
+
+
+def _share(
+    parts: list[tf.Tensor],
+    kernels: list[tf.Tensor],
+    relevance: tf.Tensor,
+    linear: LinearMap,
+    epsilon: float = 0.0,
+) -> tf.Tensor:
+    """Share relevance among the contributions of each part of an input through its own kernel."""
+    pairs = list(zip(parts, kernels, strict=True))
+    z = tf.add_n([linear.apply(part, kernel) for part, kernel in pairs])
+    ratio = relevance / stabilise(z, epsilon) if epsilon else divide(relevance, z)
+    return tf.add_n([part * linear.transpose(ratio, kernel, part) for part, kernel in pairs])
