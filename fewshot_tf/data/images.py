@@ -1,9 +1,24 @@
 """Encoded images, alone and in labelled sets."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
 
 import numpy as np
+
+from ..errors import FewShotError
+
+MAX_FILE_BYTES = 2 * 10**9
+
+
+class ImageError(FewShotError):
+    """One image cannot be read. `reason` is the message without the path."""
+
+    def __init__(self, reason: str, path: str = "") -> None:
+        super().__init__(f"{path}: {reason}" if path else reason)
+        self.reason = reason
 
 
 @dataclass(frozen=True)
@@ -14,6 +29,10 @@ class ImageFile:
     path: str  # as shown to the user
     read: Callable[[], bytes] = field(repr=False, compare=False)  # safe to call from any thread
     digest: str = ""  # of the bytes; known once the image has been checked
+
+    @classmethod
+    def on_disk(cls, path: Path, name: str) -> "ImageFile":
+        return cls(name, printable(path), partial(_read, path.absolute()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,3 +62,21 @@ class ImageSet:
             files=tuple(self.files[index] for index in indices),
             labels=labels,
         )
+
+
+def printable(path: str | Path) -> str:
+    """A file name as text that JSON and terminals accept, even where its bytes are not UTF-8."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def require_file_size(size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise ImageError(f"larger than {MAX_FILE_BYTES // 10**9} GB: scale it down")
+
+
+def _read(path: Path) -> bytes:
+    try:
+        require_file_size(path.stat().st_size)
+        return path.read_bytes()
+    except OSError as error:
+        raise ImageError(str(error.strerror).lower()) from error
