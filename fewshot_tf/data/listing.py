@@ -91,7 +91,7 @@ def _walk(folder: Path, prefix: str, above: set[Path], listing: Listing) -> None
         if _is_hidden(entry.name):
             continue
         path, name = folder / entry.name, prefix + _normal(entry.name)
-        if entry.is_symlink() and not os.path.exists(path):
+        if entry.is_symlink() and not path.exists():
             listing.images.append(ImageFile.on_disk(path, name))  # reported when it is read
         elif entry.is_dir():
             target = path.resolve()

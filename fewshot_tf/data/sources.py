@@ -35,7 +35,7 @@ def open_image_set(path: str | os.PathLike[str]) -> ImageSet:
         raise FewShotError(
             f"class {classes[empty[0]]!r} of {root} has no images: add some, or remove its folder"
         )
-    name = Path(os.path.abspath(path)).name if path.is_dir() else path.stem
+    name = path.resolve().name if path.is_dir() else path.stem
     return ImageSet(printable(name), tuple(classes), tuple(listing.images), labels)
 
 
