@@ -19,6 +19,10 @@ class LinearMap:
         """The transposed map, from an output's shape back to that of the input `like`."""
         return tf.matmul(y, kernel, transpose_b=True)
 
+    def scaled(self, kernel: tf.Tensor, factors: tf.Tensor) -> tf.Tensor:
+        """The kernel whose output channels are multiplied by `factors`."""
+        return kernel * factors
+
 
 DENSE = LinearMap()
 
@@ -29,20 +33,29 @@ class Convolution(LinearMap):
 
     strides: tuple[int, int] = (1, 1)
     padding: str | tuple[tuple[int, int], tuple[int, int]] = "VALID"
+    dilations: tuple[int, int] = (1, 1)
 
     @property
-    def _window(self) -> dict[str, object]:
+    def tf_padding(self) -> str | list[list[int]]:
         padding = self.padding
-        return {
-            "strides": [1, *self.strides, 1],
-            "padding": padding
-            if isinstance(padding, str)
-            else [[0, 0], *map(list, padding), [0, 0]],
-        }
+        return padding if isinstance(padding, str) else [[0, 0], *map(list, padding), [0, 0]]
 
     def product(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        return tf.nn.conv2d(x, kernel, **self._window)
+        return tf.nn.conv2d(x, kernel, self.strides, self.tf_padding, dilations=self.dilations)
 
     def transpose(self, y: tf.Tensor, kernel: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
-        x = tf.compat.v1.nn.conv2d_backprop_input(tf.shape(like), kernel, y, **self._window)
-        return tf.ensure_shape(x, like.shape)
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(like)
+            z = self.product(like, kernel)
+        return tf.ensure_shape(tape.gradient(z, like, y), like.shape)
+
+
+class Depthwise(Convolution):
+    """Each channel has kernels of its own."""
+
+    def product(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        strides = [1, *self.strides, 1]
+        return tf.nn.depthwise_conv2d(x, kernel, strides, self.tf_padding, dilations=self.dilations)
+
+    def scaled(self, kernel: tf.Tensor, factors: tf.Tensor) -> tf.Tensor:
+        return kernel * tf.reshape(factors, kernel.shape[2:])
