@@ -10,26 +10,10 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from .linear_maps import DENSE, Convolution, LinearMap
+from .linear_maps import DENSE, Convolution, Depthwise, LinearMap  # noqa: F401
 
-__all__ = [
-    "DENSE",
-    "EPSILON",
-    "Convolution",
-    "alpha_beta_rule",
-    "box_rule",
-    "divide",
-    "epsilon_rule",
-    "flat_rule",
-    "gamma_rule",
-    "stabilise",
-    "sum_rule",
-    "w_square_rule",
-    "z_plus_rule",
-]
-
-EPSILON = 0.01
-TINY = 1e-7
+EPSILON = 0.01  # the papers'
+SMALL = 1e-6  # only keeps a quotient finite
 
 
 def stabilise(z: tf.Tensor, epsilon: float = EPSILON) -> tf.Tensor:
@@ -38,8 +22,8 @@ def stabilise(z: tf.Tensor, epsilon: float = EPSILON) -> tf.Tensor:
 
 
 def divide(relevance: tf.Tensor, z: tf.Tensor) -> tf.Tensor:
-    """Relevance for each unit of `z`, in which only exact zeros are changed."""
-    return relevance / (z + tf.cast(tf.equal(z, 0), z.dtype) * TINY)
+    """Relevance for each unit of `z`, and none where nothing contributes."""
+    return tf.math.divide_no_nan(relevance, z)
 
 
 def epsilon_rule(
@@ -101,7 +85,7 @@ def gamma_rule(
     linear: LinearMap = DENSE,
     *,
     gamma: float = 0.25,
-    epsilon: float = 1e-6,
+    epsilon: float = SMALL,
     non_negative: bool = False,
 ) -> tf.Tensor:
     """In proportion to the contributions, the positive ones counting `1 + gamma` times."""
@@ -139,6 +123,8 @@ def flat_rule(
     x: tf.Tensor, kernel: tf.Tensor, relevance: tf.Tensor, linear: LinearMap = DENSE
 ) -> tf.Tensor:
     """Evenly over each unit's inputs."""
+    if not isinstance(linear, Depthwise):  # all output channels then share alike
+        kernel, relevance = kernel[..., :1], tf.reduce_sum(relevance, -1, keepdims=True)
     return w_square_rule(x, tf.ones_like(kernel), relevance, linear)
 
 
@@ -150,6 +136,22 @@ def sum_rule(
     even = relevance * tf.cast(tf.equal(total, 0), total.dtype)
     ratio = (relevance - even) / stabilise(total, epsilon)
     return [term * ratio + even / len(terms) for term in terms]
+
+
+def alpha_beta_sum_rule(
+    terms: Sequence[tf.Tensor], relevance: tf.Tensor, alpha: float = 1.0, beta: float = 0.0
+) -> list[tf.Tensor]:
+    """The αβ-rule for a sum of tensors."""
+
+    def shares(factor: float, parts: list[tf.Tensor]) -> list[tf.Tensor]:
+        ratio = divide(relevance if factor == 1 else factor * relevance, sum(parts[1:], parts[0]))
+        return [part * ratio for part in parts]
+
+    activating = shares(alpha, [tf.nn.relu(term) for term in terms])
+    if not beta:
+        return activating
+    inhibiting = shares(beta, [tf.minimum(term, 0.0) for term in terms])
+    return [plus - minus for plus, minus in zip(activating, inhibiting, strict=True)]
 
 
 def _share(

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -70,10 +70,12 @@ def scale_and_shift(norm: layers.BatchNormalization) -> tuple[tf.Tensor, tf.Tens
     return scale, shift + _read(norm.beta) if norm.center else shift
 
 
-def merge_affine(graph: Graph, *, fold: bool = True, keep: Collection[type] = ()) -> Graph:
+def merge_affine(
+    graph: Graph, *, fold: bool = True, keep: Callable[[Any], bool] = lambda layer: False
+) -> Graph:
     """Turn dense and convolutional layers into `Affine` steps, and their activations into steps.
 
-    `fold` takes in the batch normalisation that follows. Classes in `keep` are left alone.
+    `fold` takes in the batch normalisation that follows. Layers to `keep` are left alone.
     """
     uses = Counter([graph.output, *(value for step in graph.steps for value in step.inputs)])
     new_value = itertools.count(-1, -1).__next__
@@ -88,11 +90,11 @@ def merge_affine(graph: Graph, *, fold: bool = True, keep: Collection[type] = ()
         layer = step.operation
         before = made.get(step.inputs[0]) if step.inputs else None
         previous: Any = before and before.operation
-        if type(layer) in keep:
+        if keep(layer):
             add(step)
         elif (linear := _linear_map(layer)) is not None:
             inputs = step.inputs
-            if before and _pads_for(previous, linear) and type(previous) not in keep:
+            if before and _pads_for(previous, linear) and not keep(previous):
                 linear, inputs = replace(linear, padding=previous.padding), before.inputs
             if layer.activation is keras.activations.linear:
                 add(Step(Affine(layer, linear), inputs, step.outputs))

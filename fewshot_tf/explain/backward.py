@@ -1,0 +1,151 @@
+"""One step of the backward walk: a method for each kind of step in a plan."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from .. import rules
+from ..backbones.folding import scale_and_shift
+from ..backbones.graph import INPUT, Step
+from .composites import AlphaBeta, Epsilon, Flat, Gamma, WSquare
+from .layer_rules import registered_rule
+from .plan import Plan
+
+Shares = list[tf.Tensor | None]
+
+
+@dataclass(frozen=True)
+class Backward:
+    plan: Plan
+    values: dict[int, tf.Tensor]  # of the forward pass
+    bounds: tuple[Any, Any] | None
+
+    def __call__(self, step: Step, relevance: list[tf.Tensor]) -> Shares:
+        """The relevance of the step's inputs, from that of its outputs."""
+        inputs = [self.value(value) for value in step.inputs]
+        return getattr(self, f"_{self.plan.kinds[step]}")(step, inputs, _one_or_all(relevance))
+
+    def value(self, number: int) -> tf.Tensor:
+        """In float32 under any precision policy, unless it is an index or a mask."""
+        value = self.values[number]
+        return tf.cast(value, tf.float32) if value.dtype.is_floating else value
+
+    def zeros(self, number: int) -> tf.Tensor:
+        return tf.zeros_like(self.values[number], tf.float32)
+
+    def _linear(self, step: Step, inputs: list[tf.Tensor], relevance: tf.Tensor) -> Shares:
+        kernel, bias = step.operation.weights()
+        site = (inputs[0], kernel, relevance, step.operation.linear)
+        non_negative = step.inputs[0] in self.plan.non_negative
+        match self.plan.rules[step]:
+            case Epsilon(epsilon, with_bias):
+                z = self.value(step.outputs[0]) if with_bias or bias is None else None
+                return [rules.epsilon_rule(*site, epsilon=epsilon, z=z)]
+            case AlphaBeta(alpha):
+                options = {"alpha": alpha, "beta": alpha - 1}
+                return [rules.alpha_beta_rule(*site, **options, non_negative=non_negative)]
+            case Gamma(gamma):
+                return [rules.gamma_rule(*site, gamma=gamma, non_negative=non_negative)]
+            case Flat():
+                return [rules.flat_rule(*site)]
+            case WSquare():
+                return [rules.w_square_rule(*site)]
+        low, high = input_box(self.plan, step, inputs[0], self.values[INPUT], self.bounds)
+        return [rules.box_rule(*site, low=low, high=high)]
+
+    def _norm(self, step: Step, inputs: list[tf.Tensor], relevance: tf.Tensor) -> Shares:
+        rule = self.plan.rules.get(step)
+        if self.plan.composite.batch_norm != "share" and rule is None:
+            return [relevance]
+        scale, shift = scale_and_shift(step.operation)
+        scaled = inputs[0] * scale
+        if isinstance(rule, Epsilon):
+            z = scaled + shift if rule.bias else scaled
+            return [scaled * relevance / rules.stabilise(z, rule.epsilon)]
+        return [tf.abs(scaled) * rules.divide(relevance, tf.abs(scaled) + tf.abs(shift))]
+
+    def _rectifier(self, step: Step, inputs: list[tf.Tensor], relevance: tf.Tensor) -> Shares:
+        return [tf.raw_ops.ReluGrad(gradients=relevance, features=self.value(step.outputs[0]))]
+
+    def _elementwise(self, step: Step, inputs: list[tf.Tensor], relevance: tf.Tensor) -> Shares:
+        return [relevance]
+
+    _identity = _elementwise
+
+    def _move(self, step: Step, inputs: list[tf.Tensor], relevance: Any) -> Shares:
+        # Aliases tell apart two uses of one tensor. TensorFlow merges the repeated forward step.
+        inputs = [tf.identity(x) for x in inputs]
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(inputs)
+            outputs = [tf.cast(y, tf.float32) for y in step(inputs)]
+        return tape.gradient(outputs, inputs, keras.tree.flatten(relevance))
+
+    def _average(self, step: Step, inputs: list[tf.Tensor], relevance: tf.Tensor) -> Shares:
+        ratio = rules.divide(relevance, self.value(step.outputs[0]))
+        return [inputs[0] * self._move(step, inputs, ratio)[0]]
+
+    def _sum(self, step: Step, inputs: list[tf.Tensor], relevance: tf.Tensor) -> Shares:
+        if len(inputs) == 1:  # the other term is a constant
+            return _fitted([relevance], inputs)
+        match self.plan.rules[step]:
+            case Epsilon(epsilon):
+                shares = rules.sum_rule(inputs, relevance, epsilon)
+            case AlphaBeta(alpha):
+                shares = rules.alpha_beta_sum_rule(inputs, relevance, alpha, alpha - 1)
+            case Gamma(gamma):
+                terms = [x + gamma * tf.nn.relu(x) for x in inputs]
+                shares = rules.sum_rule(terms, relevance, rules.SMALL)
+        return _fitted(shares, inputs)
+
+    def _difference(self, step: Step, inputs: list[tf.Tensor], relevance: tf.Tensor) -> Shares:
+        return self._sum(step, [inputs[0], *(-x for x in inputs[1:])], relevance)
+
+    def _product(self, step: Step, inputs: list[tf.Tensor], relevance: tf.Tensor) -> Shares:
+        """A gate only decides how much of a signal passes. Signals share equally."""
+        signals = [value not in self.plan.gates for value in step.inputs]
+        signals = signals if any(signals) else [True] * len(signals)
+        share = relevance / sum(signals)
+        return _fitted([share if signal else None for signal in signals], inputs)
+
+    def _quotient(self, step: Step, inputs: list[tf.Tensor], relevance: tf.Tensor) -> Shares:
+        return _fitted([relevance, None][: len(inputs)], inputs)
+
+    def _registered(self, step: Step, inputs: list[tf.Tensor], relevance: Any) -> Shares:
+        rule: Any = registered_rule(step.operation)
+        outputs = _one_or_all([self.value(value) for value in step.outputs])
+        return keras.tree.flatten(rule(step.operation, _one_or_all(inputs), outputs, relevance))
+
+
+def input_box(
+    plan: Plan, step: Step, x: tf.Tensor, images: tf.Tensor, bounds: tuple[Any, Any] | None
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The bounds of `x`, a first layer's input, which the model may have rescaled."""
+    if bounds is None:
+        axes = list(range(1, len(x.shape)))
+        low, high = tf.reduce_min(x, axes, keepdims=True), tf.reduce_max(x, axes, keepdims=True)
+        return tf.minimum(low, 0.0), tf.maximum(high, 0.0)
+    before = plan.graph.up_to(step.inputs[0])
+    blank = tf.zeros_like(images[:1])
+    one, other = (
+        tf.cast(before.run(blank + tf.cast(bound, tf.float32))[before.output], tf.float32)
+        for bound in bounds
+    )
+    return tf.minimum(one, other), tf.maximum(one, other)
+
+
+def _one_or_all(tensors: list[tf.Tensor]) -> Any:
+    return tensors[0] if len(tensors) == 1 else tensors
+
+
+def _fitted(shares: Shares, inputs: list[tf.Tensor]) -> Shares:
+    """Each share summed over the axes along which its input was broadcast."""
+
+    def fit(share: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+        if share.shape.as_list() == x.shape.as_list():
+            return share
+        axes = tf.raw_ops.BroadcastGradientArgs(s0=tf.shape(x), s1=tf.shape(share))[0]
+        return tf.reshape(tf.reduce_sum(share, axes), tf.shape(x))
+
+    return [None if s is None else fit(s, x) for s, x in zip(shares, inputs, strict=True)]

@@ -1,0 +1,121 @@
+"""What each step of a model will do with relevance, decided once for both engines."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from keras import layers
+
+from ..backbones.folding import Affine, is_batch_norm, merge_affine
+from ..backbones.graph import INPUT, Graph, Step, behaves_as
+from ..errors import FewShotError
+from ..linear_maps import Convolution
+from . import layer_rules as known
+from .composites import Composite, Epsilon, Rule, find_composite
+
+_KINDS = {
+    "identity": known.IDENTITIES,
+    "elementwise": known.ELEMENTWISE,
+    "move": known.MOVES,
+    "average": known.AVERAGES,
+    "sum": known.SUMS,
+    "difference": known.DIFFERENCES,
+    "product": known.PRODUCTS,
+    "quotient": known.QUOTIENTS,
+}
+
+
+@dataclass(frozen=True)
+class Plan:
+    graph: Graph
+    composite: Composite
+    kinds: dict[Step, str]
+    rules: dict[Step, Rule]  # of the linear steps, sums and batch normalisations
+    non_negative: set[int]  # values that are, whatever the input
+    gates: set[int]  # values that come from a sigmoid
+
+
+def make_plan(graph: Graph, composite: str | Composite) -> Plan:
+    composite = find_composite(composite)
+    graph = merge_affine(
+        graph,
+        fold=composite.batch_norm == "fold",
+        keep=lambda operation: known.registered_rule(operation) is not None,
+    )
+    kinds = {step: _kind(step) for step in graph.steps}
+    unknown = {type(s.operation): s.operation for s, kind in kinds.items() if kind == "unknown"}
+    if unknown:
+        names = ", ".join(map(describe, unknown.values()))
+        raise FewShotError(f"no relevance rule for {names}: add one with fewshot_tf.register_rule")
+    return Plan(graph, composite, kinds, _rules(kinds, composite), *_signs(kinds))
+
+
+def describe(operation: Any) -> str:
+    operation = operation.layer if isinstance(operation, Affine) else operation
+    return f"{type(operation).__name__} {operation.name!r}"
+
+
+def _kind(step: Step) -> str:
+    operation = step.operation
+    if isinstance(operation, Affine):
+        return "linear"
+    if known.registered_rule(operation):
+        return "registered"
+    if is_batch_norm(operation):
+        return "norm"
+    if (name := known.activation_name(operation)) in known.ACTIVATIONS:
+        return "rectifier" if name in known.RECTIFIERS else "elementwise"
+    return next(
+        (kind for kind, group in _KINDS.items() if behaves_as(operation, *group)), "unknown"
+    )
+
+
+def _is_convolution(step: Step) -> bool:
+    return isinstance(step.operation, Affine) and isinstance(step.operation.linear, Convolution)
+
+
+def _rules(kinds: dict[Step, str], composite: Composite) -> dict[Step, Rule]:
+    # Depth counts the convolutions on the longest path, so a block's branches end level.
+    depths, raw = {INPUT: 0}, {INPUT}
+    for step, kind in kinds.items():
+        depth = max((depths[value] for value in step.inputs), default=0) + _is_convolution(step)
+        depths.update(dict.fromkeys(step.outputs, depth))
+        if kind != "linear" and raw.issuperset(step.inputs):
+            raw.update(step.outputs)
+    lower_depth = round(max(depths.values()) * (1 - composite.upper_share))
+
+    rules: dict[Step, Rule] = {}
+    for step, kind in kinds.items():
+        upper = composite.upper if depths[step.outputs[0]] > lower_depth else None
+        if kind == "linear" and composite.first and step.inputs[0] in raw:
+            rules[step] = composite.first
+        elif kind == "linear":
+            rules[step] = (
+                upper or composite.convolution if _is_convolution(step) else composite.dense
+            )
+        elif kind in ("sum", "difference"):
+            rules[step] = upper or composite.sums
+        elif kind == "norm" and composite.batch_norm == "fold":
+            # One that has no layer to fold into is a linear layer itself, which only ε minds.
+            if isinstance(rule := upper or composite.convolution, Epsilon):
+                rules[step] = rule
+    return rules
+
+
+def _signs(kinds: dict[Step, str]) -> tuple[set[int], set[int]]:
+    non_negative: set[int] = set()
+    gates: set[int] = set()
+    for step, kind in kinds.items():
+        operation = step.operation
+        # Interpolation can overshoot, and an operation can be given constants.
+        keeps_sign = (
+            kind in ("identity", "move", "average", "sum")
+            and isinstance(operation, layers.Layer)
+            and not isinstance(operation, layers.Resizing | layers.UpSampling2D)
+        )
+        if kind == "rectifier" or (keeps_sign and non_negative.issuperset(step.inputs)):
+            non_negative.update(step.outputs)
+        if known.activation_name(operation) in known.GATES or (
+            kind in ("identity", "move") and gates.issuperset(step.inputs)
+        ):
+            gates.update(step.outputs)
+    return non_negative, gates
