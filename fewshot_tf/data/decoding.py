@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import pi_heif
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageChops, UnidentifiedImageError
 
 from . import depth
 from .images import ImageError, ImageFile
@@ -173,6 +173,9 @@ def _upright(picture: Image.Image, orientation: Any) -> Image.Image:
 
 
 def _on_white(picture: Image.Image) -> Image.Image:
+    if picture.mode == "CMYK":  # rounded down, as TensorFlow does in an export
+        *colours, light = ImageChops.invert(picture).split()
+        return Image.merge("RGB", [ImageChops.multiply(colour, light) for colour in colours])
     if not picture.has_transparency_data:
         return picture if picture.mode == "RGB" else picture.convert("RGB")
     layer = picture.convert("RGBA")

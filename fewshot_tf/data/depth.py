@@ -77,8 +77,13 @@ def to_8_bits(samples: np.ndarray, stored_level: int | None) -> np.ndarray:
     return scaled if alpha is None else np.dstack([scaled, _scaled(alpha, WHITE_16_BIT)])
 
 
+def rescale(levels: Any, white: Any) -> Any:
+    """0–white to 0–255, rounded, for NumPy and TensorFlow integers of at least 32 bits."""
+    return (levels * 255 + white // 2) // white
+
+
 def _scaled(samples: np.ndarray, white: int) -> np.ndarray:
-    return ((np.arange(white + 1) * 255 + white // 2) // white).astype(np.uint8)[samples]
+    return rescale(np.arange(white + 1), white).astype(np.uint8)[samples]
 
 
 def _split_alpha(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:

@@ -66,7 +66,7 @@ def list_images(path: Path) -> Listing:
         except OSError as error:
             raise FewShotError(f"cannot list {error.filename}: {error.strerror}") from error
     elif archive := find_archive(path):
-        _list_archive(archive, path.relative_to(archive).parts, listing)
+        _list_archive(archive, tuple(map(_normal, path.relative_to(archive).parts)), listing)
     elif path.exists():
         raise FewShotError(f"{path} is neither a folder nor a zip: pass one of <class>/<image>")
     else:
@@ -112,11 +112,17 @@ def _starts_like_image(path: Path) -> bool:
 def _list_archive(path: Path, inside: tuple[str, ...], listing: Listing) -> None:
     archive = _open_archive(path)
     expanded = 0
-    for member, parts in _members(archive, tuple(map(_normal, inside))):
-        name = "/".join(parts)
+    for member, whole in _members(archive):
+        if tuple(whole[: len(inside)]) != inside:
+            continue
+        is_folder = member.filename.endswith(("/", "\\"))
+        # Nothing is left where `inside` names this very member.
+        parts = whole[len(inside) :] or ([] if is_folder else whole[-1:])
+        if not parts or any(map(_is_hidden, parts)):
+            continue
+        name, shown = "/".join(parts), "/".join((printable(path), *whole))
         listing.folders.update("/".join(parts[:end]) for end in range(1, len(parts)))
-        shown = "/".join((printable(path), *inside, name))
-        if member.filename.endswith(("/", "\\")):
+        if is_folder:
             listing.folders.add(name)
         elif _IMAGE_SUFFIX.search(name) or _member_starts_like_image(archive, member):
             listing.images.append(ImageFile(name, shown, partial(_read, archive, member)))
@@ -147,15 +153,10 @@ def _open_archive(path: Path) -> zipfile.ZipFile:
     return archive
 
 
-def _members(
-    archive: zipfile.ZipFile, inside: tuple[str, ...]
-) -> Iterator[tuple[zipfile.ZipInfo, list[str]]]:
+def _members(archive: zipfile.ZipFile) -> Iterator[tuple[zipfile.ZipInfo, list[str]]]:
     for member in archive.infolist():
         steps = _normal(member.filename).replace("\\", "/").split("/")
-        parts = [step for step in steps if step not in ("", ".", "..")]
-        below = parts[len(inside) :]
-        if below and tuple(parts[: len(inside)]) == inside and not any(map(_is_hidden, below)):
-            yield member, below
+        yield member, [step for step in steps if step not in ("", ".", "..")]
 
 
 def _member_starts_like_image(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bool:

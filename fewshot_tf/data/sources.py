@@ -1,6 +1,7 @@
 """Labelled sets from folders and zips of <class>/<image>, and images to classify."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -27,7 +28,7 @@ def open_image_set(path: str | os.PathLike[str]) -> ImageSet:
             )
         listing, root = _descend(listing, wrapper), root / wrapper
     classes = sorted(name for name in listing.folders if "/" not in name)
-    _refuse_splits(root, classes)
+    _refuse_splits(root, listing, classes)
     _refuse_loose_images(root, listing, classes)
     index = {name: label for label, name in enumerate(classes)}
     labels = np.array([index[file.name.partition("/")[0]] for file in listing.images])
@@ -76,10 +77,12 @@ def _descend(listing: Listing, top: str) -> Listing:
     )
 
 
-def _refuse_splits(root: Path, classes: list[str]) -> None:
-    # One such name proves nothing: a train is a vehicle, and "valid" the opposite of "invalid".
+def _refuse_splits(root: Path, listing: Listing, classes: list[str]) -> None:
     splits = [name for name in classes if name.lower() in _SPLITS]
-    if len(splits) > 1:
+    # One such name proves little: a train is a vehicle, and "valid" the opposite of "invalid".
+    subfolders = Counter(name.rpartition("/")[0] for name in listing.folders)
+    divided = [name for name in classes if subfolders[name] > 1]
+    if len(splits) > 1 or (splits and divided == splits):
         first = next((name for name in splits if name.lower() in _TRAINING_SPLITS), splits[0])
         raise FewShotError(
             f"{root} holds the splits {', '.join(splits)}, not classes: "
