@@ -39,9 +39,7 @@ def staged(target: Path) -> Iterator[Path]:
             draft.replace(target)
 
 
-def require_replaceable(
-    folder: Path, manifest: str, entries: set[str], *, overwrite: bool
-) -> None:
+def require_replaceable(folder: Path, manifest: str, entries: set[str], *, overwrite: bool) -> None:
     """Refuse to write at `folder` unless it is free, or is ours alone and may be overwritten."""
     if not folder.exists():
         return

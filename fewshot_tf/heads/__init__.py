@@ -30,3 +30,7 @@ def build_head(name: str, backbone: keras.Model, size: int, **options: Any) -> H
     head = kind.for_backbone(backbone, **options)
     head.build(feature_shape(backbone, kind.feature, size))
     return head
+
+
+def head_name(head: Head) -> str:
+    return next(name for name, kind in HEADS.items() if type(head) is kind)

@@ -22,7 +22,7 @@ class Relevance(NamedTuple):
 class Head(keras.layers.Layer):
     """Scores queries against a support set. Heads compute in float32 under any global policy.
 
-    A head with weights makes them in `build(feature_shape)`, in uniquely named layers.
+    A head with weights makes them in `build`, after `super().build`, in uniquely named layers.
     """
 
     feature: ClassVar[str] = "pooled"  # the backbone output that it reads
@@ -30,6 +30,10 @@ class Head(keras.layers.Layer):
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**{"dtype": "float32", **kwargs})
+
+    def build(self, input_shape: tuple[int, ...]) -> None:
+        """`input_shape` is that of one image's feature."""
+        self.feature_shape = tuple(input_shape)
 
     @classmethod
     def for_backbone(cls, backbone: keras.Model, **options: Any) -> "Head":
@@ -40,6 +44,9 @@ class Head(keras.layers.Layer):
     def uses_other_queries(self) -> bool:
         """True in the papers' batch modes, which can be evaluated but cannot predict."""
         return False
+
+    def require_ways(self, ways: int) -> None:
+        """A head whose weights are tied to a number of classes refuses any other here."""
 
     def adapt(self, support: tf.Tensor, labels: tf.Tensor, training: bool = False) -> State:
         raise NotImplementedError

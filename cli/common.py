@@ -1,0 +1,57 @@
+"""Options and steps that several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from fewshot_tf.errors import command
+from fewshot_tf.locations import RUN_MANIFEST, latest_model, model_folder
+
+from .terminal import load_tensorflow, note
+
+if TYPE_CHECKING:
+    from fewshot_tf.classifier import Classifier
+    from fewshot_tf.data.images import ImageSet
+
+NAMED_CLASSES = 12
+
+model_option = click.option(
+    "--model",
+    metavar="MODEL",
+    help="A fitted classifier or a run.  [default: the newest made from this directory]",
+)
+skip_bad_option = click.option("--skip-bad", is_flag=True, help="Leave out damaged images.")
+overwrite_option = click.option(
+    "--overwrite", is_flag=True, help="Replace what fstf wrote at --out before."
+)
+
+
+def checked_data(data: str, skip_bad: bool) -> "ImageSet":
+    from fewshot_tf.data.checking import check_images
+    from fewshot_tf.data.embedded import open_data
+
+    return check_images(open_data(data), skip_bad=skip_bad)
+
+
+def chosen_model(model: str | None) -> str:
+    """The given model or the newest one, which must exist."""
+    if model is None:
+        model = str(latest_model())
+        note(f"Using {model}, the newest model made from this directory")
+    model_folder(model)
+    return model
+
+
+def load_classifier(model: str | None) -> "Classifier":
+    model = chosen_model(model)
+    load_tensorflow()
+    from fewshot_tf.classifier import Classifier
+
+    classifier = Classifier.load(model)
+    if (Path(model) / RUN_MANIFEST).is_file():
+        classes = classifier.classes
+        more = f" and {len(classes) - NAMED_CLASSES} more" if len(classes) > NAMED_CLASSES else ""
+        note(f"This run knows the classes {', '.join(classes[:NAMED_CLASSES])}{more}")
+        note(f"For your own: {command('fit', 'PHOTOS', '--model', model, '--out', 'classifier')}")
+    return classifier

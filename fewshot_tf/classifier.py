@@ -1,0 +1,183 @@
+"""A backbone, a head and a support set: the only path from images to answers."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import tensorflow as tf
+
+from .data.checking import check_images
+from .data.images import ImageFile, ImageSet
+from .data.inputs import Images, image_files, labelled_images
+from .embedding import Embedder
+from .errors import FewShotError, command
+from .heads import head_name
+from .locations import DEFAULT_MODEL, MANIFEST, model_folder, require_writable
+from .models import Model, load_model
+from .storage import read_manifest, staged
+from .support import read_support, write_support
+
+if TYPE_CHECKING:
+    from .evaluation.holdout import HoldoutResult
+
+UNFAMILIAR_ABOVE = 0.5
+
+
+@dataclass(frozen=True)
+class Prediction:
+    path: str
+    head: str
+    label: str
+    probability: float
+    probabilities: dict[str, float]  # in the order of the classifier's classes
+    unfamiliar: bool | None  # "none of these"; None where the head cannot tell
+    unfamiliarity: float | None
+
+
+@dataclass(frozen=True)
+class Failure:
+    path: str
+    error: str
+
+
+def _require_inductive(model: Model) -> None:
+    if model.head().uses_other_queries:
+        raise FewShotError(
+            f"{model.name} was trained with --protocol paper, whose answers depend on the other "
+            "queries: it can be evaluated, but train without that option to predict or export"
+        )
+
+
+class Classifier:
+    """Make one with `Classifier.fit` or `Classifier.load`. It never changes afterwards."""
+
+    def __init__(
+        self,
+        model: Model,
+        support: ImageSet,
+        features: np.ndarray | None = None,
+        cache: bool = True,
+    ) -> None:
+        """`support` is a checked set; its `features` are computed unless given."""
+        self.model, self.support, self.head = model, support, model.head()
+        _require_inductive(model)
+        if len(self.classes) < 2:
+            raise FewShotError(f"{support.name} has one class: a classifier needs at least two")
+        self.head.require_ways(len(self.classes))
+        self.embedder = Embedder(model, self.head.feature)
+        self.features = self.embedder.embed(support, cache=cache) if features is None else features
+        labels = tf.one_hot(support.labels[None], len(self.classes))
+        self.state = self.head.adapt(tf.constant(self.features[None]), labels)
+
+    @classmethod
+    def fit(
+        cls,
+        data: Images | ImageSet,
+        labels: Sequence[Any] | None = None,
+        *,
+        model: str | Path | Model = DEFAULT_MODEL,
+        head: str | None = None,
+        skip_bad: bool = False,
+        cache: bool = True,
+    ) -> "Classifier":
+        """From a folder or zip of classes, or from paths, PIL images or arrays and their labels."""
+        support = check_images(labelled_images(data, labels), skip_bad=skip_bad)
+        loaded = load_model(model)
+        return cls(replace(loaded, default_head=head or loaded.default_head), support, cache=cache)
+
+    @classmethod
+    def load(cls, folder: str | Path) -> "Classifier":
+        """A fitted classifier, or a run with the support set that it kept."""
+        found = model_folder(folder)
+        if found is None or "support" not in (manifest := read_manifest(found / MANIFEST)):
+            if found is not None:
+                _require_inductive(load_model(folder))
+            raise FewShotError(
+                f"{folder} has no classes of its own: give it some with "
+                f"`{command('fit', 'PHOTOS', '--model', folder, '--out', 'classifier')}`"
+            )
+        return cls(load_model(folder), *read_support(found, manifest["support"]))
+
+    def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
+        """A self-contained folder: weights, classes, and small copies of the support images."""
+        require_writable(Path(folder), overwrite)
+        with staged(Path(folder)) as draft:
+            support = write_support(draft, self.support, self.features, self.embedder)
+            self.model.write(draft, support=support)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.support.classes
+
+    def picture(self, file: ImageFile) -> np.ndarray:
+        """The upright uint8 picture that this classifier resizes to its input."""
+        return self.embedder.picture(file, self.support.white_level)
+
+    def answer(self, features: tf.Tensor) -> dict[str, tf.Tensor]:
+        """ "probabilities" [B, N], and "unfamiliarity" [B] if the head has it. Pure TensorFlow."""
+        scores = self.head.score(self.state, features[None])
+        answers = {
+            "probabilities": self.head.probabilities(scores),
+            "unfamiliarity": self.head.unfamiliarity(self.state, features[None]),
+        }
+        return {name: value[0] for name, value in answers.items() if value is not None}
+
+    def predict(self, images: Images) -> list[Prediction]:
+        """One prediction for each image: paths, folders, bytes, PIL images or arrays."""
+        predictions = []
+        for row in self.predictions(image_files(images)):
+            if isinstance(row, Failure):
+                raise FewShotError(row.error)
+            predictions.append(row)
+        return predictions
+
+    def predictions(self, files: Sequence[ImageFile]) -> Iterator[Prediction | Failure]:
+        """A row for each file, in order and in bounded memory; a bad file stops nothing."""
+        waiting = iter(files)
+        for features, errors in self.embedder.batches(files, self.support.white_level):
+            answers = self.compiled_answer(features) if len(features) else {}
+            columns = {name: iter(values.numpy()) for name, values in answers.items()}
+            for error in errors:
+                file = next(waiting)
+                if error:
+                    yield Failure(file.path, str(error))
+                else:
+                    yield self.prediction(file, **{k: next(v) for k, v in columns.items()})
+
+    def prediction(
+        self, file: ImageFile, probabilities: np.ndarray, unfamiliarity: float | None = None
+    ) -> Prediction:
+        """One image's row of `answer`, with names."""
+        best = int(probabilities.argmax())
+        return Prediction(
+            file.path,
+            head_name(self.head),
+            self.classes[best],
+            float(probabilities[best]),
+            dict(zip(self.classes, probabilities.tolist(), strict=True)),
+            None if unfamiliarity is None else bool(unfamiliarity > UNFAMILIAR_ABOVE),
+            None if unfamiliarity is None else float(unfamiliarity),
+        )
+
+    @cached_property
+    def compiled_answer(self) -> Any:
+        return tf.function(self.answer, [tf.TensorSpec((None, *self.embedder.shape))])
+
+    # The packages below build on this class, so they are imported when first used.
+
+    def evaluate(
+        self, data: Images | ImageSet, labels: Sequence[Any] | None = None, **options: bool
+    ) -> "HoldoutResult":
+        """Accuracy on labelled images of its own classes; options are `skip_bad` and `cache`."""
+        from .evaluation.holdout import evaluate_holdout
+
+        return evaluate_holdout(self, labelled_images(data, labels), **options)
+
+    def export(self, folder: str | Path, *, webp: bool = True) -> Path:
+        """Write the next version of a SavedModel for TF Serving, and return its folder."""
+        from .serving.export import export
+
+        return export(self, Path(folder), webp=webp)

@@ -1,0 +1,53 @@
+"""The forms in which Python callers hand over images."""
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from ..errors import FewShotError
+from .decoding import as_image_file
+from .embedded import open_data
+from .images import ImageFile, ImageSet
+from .sources import find_images
+
+OneImage = str | os.PathLike | bytes | Image.Image | np.ndarray
+Images = OneImage | Iterable[OneImage]
+
+
+def _is_one_image(images: Images) -> bool:
+    if isinstance(images, np.ndarray) and images.dtype.kind not in "OUS":
+        return images.ndim == 2 or (images.ndim == 3 and images.shape[-1] <= 4)
+    return isinstance(images, str | os.PathLike | bytes | Image.Image)
+
+
+def image_files(images: Images) -> list[ImageFile]:
+    """One image or several; a folder or a zip stands for the images in it."""
+    sources: Any = [images] if _is_one_image(images) else images
+    return [
+        file
+        for index, source in enumerate(sources)
+        for file in (
+            find_images([source])
+            if isinstance(source, str | os.PathLike)
+            else [as_image_file(source, f"image {index}")]
+        )
+    ]
+
+
+def labelled_images(data: Images | ImageSet, labels: Sequence[Any] | None = None) -> ImageSet:
+    """A folder or zip of classes; or images with a label each, which become text."""
+    if isinstance(data, ImageSet):
+        return data
+    if labels is None:
+        if not isinstance(data, str | os.PathLike):
+            raise FewShotError("images need labels: pass one for each, or a folder of classes")
+        return open_data(os.fspath(data))
+    files = image_files(data)
+    if len(files) != len(labels) or not files:
+        raise FewShotError(f"got {len(files)} images and {len(labels)} labels: pass one for each")
+    classes, numbers = np.unique([str(label) for label in labels], return_inverse=True)
+    images = ImageSet("the images", tuple(classes.tolist()), tuple(files), numbers)
+    return images.subset(np.argsort(numbers, kind="stable"))

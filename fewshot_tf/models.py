@@ -1,0 +1,149 @@
+"""A backbone with its weights, its preprocessing and any trained head, and their folder."""
+
+import hashlib
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save_file
+
+from . import zoo
+from .backbones import build_backbone, feature_shape
+from .data.preprocessing import Preprocessing
+from .errors import FewShotError, command, require_known
+from .heads import HEADS, Head, build_head, head_name
+from .locations import MANIFEST, WEIGHTS, model_folder
+from .options import options_of
+from .storage import read_manifest, write_manifest
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    backbone_name: str
+    backbone: keras.Model
+    preprocessing: Preprocessing
+    default_head: str
+    trained_head: Head | None = None
+    about: dict[str, Any] = field(default_factory=dict)  # source, licence, how it was trained
+
+    def head(self, name: str | None = None) -> Head:
+        """The head of this name, or the default one. A head is never used untrained."""
+        name = name or self.default_head
+        require_known("head", name, HEADS)
+        if self.trained_head and head_name(self.trained_head) == name:
+            return self.trained_head
+        if HEADS[name].needs_training:
+            raise FewShotError(
+                f"{self.name} has no trained {name} head: train one with "
+                f"`{command('train', name, '--init', self.name, '--data', 'DATA')}`"
+            )
+        return build_head(name, self.backbone, self.preprocessing.size)
+
+    def at_size(self, size: int | None) -> "Model":
+        if size is None:
+            return self
+        head = self.trained_head
+        if head and feature_shape(self.backbone, head.feature, size) != head.feature_shape:
+            raise FewShotError(
+                f"the {head_name(head)} head of {self.name} is tied to images of "
+                f"{self.preprocessing.size} px: leave out --image-size"
+            )
+        return replace(self, preprocessing=replace(self.preprocessing, size=size))
+
+    def variables(self) -> dict[str, keras.Variable]:
+        """Every weight under its stored name, `backbone/<layer>/<weight>` or `head/…`."""
+        parts = {"backbone": self.backbone.weights}
+        if self.trained_head is not None:
+            parts["head"] = self.trained_head.weights
+        named = {
+            "/".join([part, *variable.path.split("/")[-2:]]): variable
+            for part, variables in parts.items()
+            for variable in variables
+        }
+        if len(named) < sum(map(len, parts.values())):
+            raise ValueError("layers with weights need unique names to be stored")
+        return named
+
+    def backbone_digest(self) -> str:
+        digest = hashlib.sha256(self.backbone_name.encode())
+        for variable in self.backbone.weights:
+            digest.update(np.ascontiguousarray(variable.numpy()))
+        return digest.hexdigest()
+
+    def write(self, folder: Path, dtype: str = "float32", **extra: Any) -> None:
+        """Fill a new folder; `extra` joins the manifest."""
+        folder.mkdir(parents=True, exist_ok=True)
+        arrays = {name: v.numpy().astype(dtype, order="C") for name, v in self.variables().items()}
+        save_file(arrays, folder / WEIGHTS)
+        head = self.trained_head
+        description = {
+            "backbone": self.backbone_name,
+            "preprocessing": asdict(self.preprocessing),
+            "head": self.default_head,
+            "trained_head": head and {"name": head_name(head), **options_of(head)},
+            "about": self.about,
+        }
+        write_manifest(folder / MANIFEST, description | extra)
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    try:
+        return load_file(path)
+    except (SafetensorError, FileNotFoundError) as error:
+        raise FewShotError(f"{path} is missing or damaged: copy the whole folder again") from error
+
+
+def load_model(model: "str | Path | Model") -> Model:
+    """A zoo name, a run folder or a fitted classifier's folder."""
+    if isinstance(model, Model):
+        return model
+    folder = model_folder(model)
+    if folder is not None:
+        loaded = _described(str(model), read_manifest(folder / MANIFEST))
+        _assign(loaded, folder / WEIGHTS)
+        return loaded
+    from .backbones.hub import load_hub_weights  # only these models need the hub's client
+
+    card = zoo.model_card(str(model))
+    about = {key: card[key] for key in ("source", "licence")}
+    loaded = _described(str(model), {"about": about, **card})
+    load_hub_weights(loaded.backbone, card["hub"])
+    return loaded
+
+
+def _described(name: str, description: dict[str, Any]) -> Model:
+    try:
+        fields = description["preprocessing"].items()
+        preprocessing = Preprocessing(**{k: tuple(v) if type(v) is list else v for k, v in fields})
+        architecture, default_head = description["backbone"], description["head"]
+        options = dict(description.get("trained_head") or {})
+    except (KeyError, TypeError, AttributeError) as error:
+        raise FewShotError(f"the {MANIFEST} of {name} is damaged ({error!r})") from error
+    backbone = build_backbone(architecture)
+    head = (
+        build_head(options.pop("name"), backbone, preprocessing.size, **options)
+        if options
+        else None
+    )
+    return Model(
+        name,
+        architecture,
+        backbone,
+        preprocessing,
+        default_head,
+        head,
+        description.get("about", {}),
+    )
+
+
+def _assign(model: Model, path: Path) -> None:
+    arrays, variables = read_arrays(path), model.variables()
+    shapes = {name: tuple(variable.shape) for name, variable in variables.items()}
+    if shapes != {name: array.shape for name, array in arrays.items()}:
+        raise FewShotError(f"{path} does not hold the weights that its {MANIFEST} describes")
+    for name, variable in variables.items():
+        variable.assign(arrays[name].astype(np.float32, copy=False))

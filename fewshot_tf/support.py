@@ -1,0 +1,67 @@
+"""A support set inside a model's folder: its features, and small pictures for explanations."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from safetensors.numpy import save_file
+
+from .data.decoding import encode_png
+from .data.images import ImageFile, ImageSet
+from .embedding import Embedder
+from .errors import FewShotError
+from .locations import SUPPORT
+from .models import read_arrays
+
+FEATURES = "features.safetensors"
+
+
+def _picture_path(folder: Path, index: int) -> Path:
+    """Numbered, so that nothing in a manifest can point outside its folder."""
+    return folder / SUPPORT / f"{index:05}.png"
+
+
+def write_support(
+    folder: Path, support: ImageSet, features: np.ndarray, embedder: Embedder
+) -> dict[str, Any]:
+    """Write the files, and return their entry for the manifest."""
+    (folder / SUPPORT).mkdir(parents=True)
+    save_file({"features": features}, folder / SUPPORT / FEATURES)
+
+    def write_picture(index: int) -> None:
+        picture = Image.fromarray(embedder.picture(support.files[index], support.white_level))
+        scale = min(1, embedder.preprocessing.size / min(picture.size))
+        size = (round(picture.width * scale), round(picture.height * scale))
+        _picture_path(folder, index).write_bytes(encode_png(np.asarray(picture.resize(size))))
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(write_picture, range(len(support))))
+    return {
+        "classes": support.classes,
+        "white_level": support.white_level,
+        "images": [
+            {"name": file.name, "label": int(label), "digest": file.digest}
+            for file, label in zip(support.files, support.labels, strict=True)
+        ],
+    }
+
+
+def read_support(folder: Path, entry: dict[str, Any]) -> tuple[ImageSet, np.ndarray]:
+    folder = folder.resolve()
+    try:
+        files = tuple(
+            ImageFile(row["name"], row["name"], _picture_path(folder, i).read_bytes, row["digest"])
+            for i, row in enumerate(entry["images"])
+        )
+        labels = np.array([row["label"] for row in entry["images"]])
+        support = ImageSet(
+            folder.name, tuple(entry["classes"]), files, labels, entry["white_level"]
+        )
+        features = read_arrays(folder / SUPPORT / FEATURES)["features"]
+    except (KeyError, TypeError) as error:
+        raise FewShotError(f"the support set of {folder} is damaged ({error!r})") from error
+    if len(features) != len(files) or set(labels) != set(range(len(support.classes))):
+        raise FewShotError(f"the support set of {folder} does not match its manifest: fit again")
+    return support, features

@@ -1,0 +1,82 @@
+"""From a recipe's settings to a compiled learner."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import keras
+
+from ..backbones import build_backbone
+from ..errors import FewShotError, require_known
+from ..heads import HEADS, build_head
+from ..models import Model
+from ..options import option_names, require_options
+from ..settings import Settings
+from .episodic import Episodic
+from .ldp import LDP
+from .learner import Learner
+from .optimizers import build_optimizer
+from .supervised import Supervised
+
+LEARNERS: dict[str, type[Learner]] = {
+    "episodic": Episodic,
+    "ldp": LDP,
+    "supervised": Supervised,
+}
+
+
+def _options(section: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in section.items() if key != "name"}
+
+
+def learner_class(settings: Settings) -> type[Learner]:
+    require_known("learner", settings.learner["name"], LEARNERS)
+    if settings.lrp:
+        raise FewShotError("--lrp trains RelationNet, GNN and CAN: choose one of those recipes")
+    return LEARNERS[settings.learner["name"]]
+
+
+def head_options(settings: Settings) -> dict[str, Any]:
+    """The recipe's options, and those of the run's settings that this head takes."""
+    require_known("head", settings.head["name"], HEADS)
+    accepted = option_names(HEADS[settings.head["name"]])
+    if settings.protocol == "paper" and "protocol" not in accepted:
+        raise FewShotError(
+            f"the {settings.head['name']} head has no batch mode, so its default is already the "
+            "paper's: leave out --protocol paper"
+        )
+    from_run = {"ways": settings.ways, "protocol": settings.protocol}
+    return {key: from_run[key] for key in accepted & from_run.keys()} | _options(settings.head)
+
+
+def check_learner(settings: Settings, domains: int) -> None:
+    kind = learner_class(settings)
+    require_options("learner option", _options(settings.learner), kind)
+    kind.check(settings, domains)
+
+
+@contextmanager
+def _precision(name: str) -> Iterator[None]:
+    before = keras.config.dtype_policy()
+    keras.config.set_dtype_policy("mixed_bfloat16" if name == "bfloat16" else "float32")
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(before)
+
+
+def build_learner(settings: Settings, start: Model, classes: int, total_steps: int) -> Learner:
+    """A learner with copies of the weights of `start`. Only its backbone is ever in bfloat16."""
+    with _precision(settings.precision):
+        backbone = build_backbone(start.backbone_name)
+    backbone.set_weights(start.backbone.get_weights())
+    head = build_head(
+        settings.head["name"], backbone, settings.image_size, **head_options(settings)
+    )
+    if start.trained_head:
+        head.set_weights(start.trained_head.get_weights())
+    options = {"weight_decay": settings.optimizer.weight_decay, **_options(settings.learner)}
+    learner = learner_class(settings)(backbone, head, classes, **options)
+    learner.compile(build_optimizer(settings.optimizer, total_steps), jit_compile=False)
+    learner.optimizer.build(learner.trainable_variables)
+    return learner

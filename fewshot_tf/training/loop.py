@@ -1,0 +1,109 @@
+"""The epochs of one run: steps, validation, checkpoints and resuming."""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from datetime import timedelta
+
+import numpy as np
+import tensorflow as tf
+
+from .. import progress
+from ..errors import FewShotError
+from ..settings import Settings
+from ..storage import staged
+from .batches import TrainingData
+from .curves import draw_curves
+from .learner import Learner
+from .run_folder import History, RunFolder
+
+STEPS_BEFORE_ESTIMATE = 5
+log = logging.getLogger(__name__)
+
+
+def best_epoch(history: History) -> int:
+    """The earliest with the highest validation accuracy; without validation, the last."""
+    if history and "val_accuracy" in history[0]:
+        return int(max(history, key=lambda row: row["val_accuracy"])["epoch"])
+    return len(history)
+
+
+def load_checkpoint(learner: Learner, run: RunFolder, epoch: int) -> None:
+    try:
+        learner.load_weights(run.checkpoint(epoch))
+    except (OSError, ValueError, KeyError) as error:
+        raise FewShotError(
+            f"{run.checkpoint(epoch)} is missing or damaged: restore it, or train with --overwrite"
+        ) from error
+
+
+def run_epochs(
+    learner: Learner,
+    data: TrainingData,
+    settings: Settings,
+    steps: int,
+    run: RunFolder,
+    validate: Callable[[], dict[str, float]],
+) -> History:
+    """Train from the last finished epoch to the end, `steps` to an epoch."""
+    history = run.read_history()
+    if done := len(history):
+        load_checkpoint(learner, run, done)
+        log.info("Resuming %s after epoch %d", run.path, done)
+    if done >= settings.epochs:
+        return history
+    batches = iter(learner.batches(data, done * steps))
+    train_step = tf.function(learner.train_step)
+    board = tf.summary.create_file_writer(str(run.path / "logs"))
+    remaining = (settings.epochs - done) * steps
+    clock: list[float] = []
+    with progress.task(f"Training {run.path}", remaining) as advance:
+        for epoch in range(done + 1, settings.epochs + 1):
+            learner.reset_metrics()
+            started = time.perf_counter()
+            for _ in range(steps):
+                logs = {name: float(value) for name, value in train_step(next(batches)).items()}
+                if not math.isfinite(logs["loss"]):
+                    raise _diverged(run, epoch)
+                advance(1)
+                _announce_total(clock, remaining)
+            if not all(np.isfinite(variable.numpy()).all() for variable in learner.weights):
+                raise _diverged(run, epoch)
+            row = {name: logs[name] for name in learner.logged} | validate()
+            history.append(
+                {"epoch": epoch, **row, "seconds": round(time.perf_counter() - started, 2)}
+            )
+            with staged(run.checkpoint(epoch)) as draft:
+                learner.save_weights(draft)
+            run.write_history(history)
+            run.keep_checkpoints({epoch - 1, epoch, best_epoch(history)})
+            draw_curves(history, run.path / "curves.png")
+            with board.as_default(step=epoch):
+                for name, value in row.items():
+                    tf.summary.scalar(name, value)
+            figures = ", ".join(f"{name} {value:.4g}" for name, value in row.items())
+            log.info("Epoch %d/%d: %s", epoch, settings.epochs, figures)
+    board.close()
+    return history
+
+
+def _announce_total(clock: list[float], steps: int) -> None:
+    """Once, after the first few steps. The very first is left out: it compiles."""
+    if len(clock) < STEPS_BEFORE_ESTIMATE:
+        clock.append(time.perf_counter())
+        if len(clock) == STEPS_BEFORE_ESTIMATE:
+            seconds = (clock[-1] - clock[0]) / (len(clock) - 1) * steps
+            log.info("These %d steps will take about %s", steps, timedelta(seconds=round(seconds)))
+
+
+def _diverged(run: RunFolder, epoch: int) -> FewShotError:
+    kept = (
+        f"{run.checkpoint(epoch - 1)} is the last good checkpoint"
+        if epoch > 1
+        else "nothing was saved"
+    )
+    return FewShotError(
+        f"training diverged in epoch {epoch} (the loss or the weights are not finite), and {kept}: "
+        "lower the rate with --set optimizer.learning_rate=RATE"
+    )

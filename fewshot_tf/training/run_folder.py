@@ -1,0 +1,113 @@
+"""A run's files: its settings, history, checkpoints and, once it has finished, its model."""
+
+import csv
+import hashlib
+import json
+import platform
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import filelock
+import tensorflow as tf
+
+from .. import __version__
+from ..data.images import ImageSet
+from ..errors import FewShotError
+from ..locations import RUN_MANIFEST, RUN_MODEL
+from ..storage import read_manifest, require_replaceable, staged, write_manifest
+
+History = list[dict[str, float]]
+LOCK = ".fstf-lock"
+ENTRIES = {
+    *(RUN_MANIFEST, RUN_MODEL, "history.csv", "curves.png"),
+    *("checkpoints", "logs", "pretrain", "examples"),
+}
+
+
+def fingerprint(images: ImageSet) -> dict[str, Any]:
+    """Identifies a data set by its contents, wherever it lies."""
+    contents = [(file.name, file.digest) for file in images.files]
+    return {
+        "classes": len(images.classes),
+        "images": len(images),
+        "digest": hashlib.sha256(json.dumps(contents).encode()).hexdigest()[:16],
+    }
+
+
+def _differences(stored: Any, asked: Any, key: str = "") -> Iterator[str]:
+    if isinstance(stored, dict) and isinstance(asked, dict):
+        for name in sorted(stored.keys() | asked.keys()):
+            yield from _differences(stored.get(name), asked.get(name), f"{key}.{name}".lstrip("."))
+    elif stored != asked:
+        yield f"{key.removeprefix('settings.')} was {stored}, and is now {asked}"
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.model = path / RUN_MODEL
+
+    @contextmanager
+    def opened(self, identity: dict[str, Any], *, resume: bool, overwrite: bool) -> Iterator[None]:
+        """Start this run or continue it, alone. `identity` is all that decides its result."""
+        manifest = self.path / RUN_MANIFEST
+        continuing = resume and manifest.is_file()
+        if continuing:
+            stored = read_manifest(manifest)
+            asked = json.loads(json.dumps(identity))
+            for difference in _differences({key: stored.get(key) for key in asked}, asked):
+                raise FewShotError(
+                    f"cannot resume {self.path}: {difference}; repeat the original command, "
+                    "or choose another --out"
+                )
+        elif manifest.is_file() and not overwrite:
+            raise FewShotError(
+                f"{self.path} holds a run: pass --resume, --overwrite or another --out"
+            )
+        else:
+            require_replaceable(self.path, RUN_MANIFEST, ENTRIES, overwrite=overwrite)
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.path / LOCK).acquire(blocking=False)
+        except filelock.Timeout as error:
+            raise FewShotError(f"another command is training in {self.path}") from error
+        with lock:
+            if not continuing:
+                self._clear()
+                versions = {name: version(name) for name in ("keras", "numpy", "pillow")}
+                versions |= {"fewshot-tf": __version__, "python": platform.python_version()}
+                versions["tensorflow"] = tf.__version__
+                write_manifest(manifest, {**identity, "versions": versions})
+            yield
+
+    def _clear(self) -> None:
+        for path in (self.path / name for name in sorted(ENTRIES - {RUN_MANIFEST})):
+            if path.is_dir():
+                shutil.rmtree(path)
+            path.unlink(missing_ok=True)
+
+    def checkpoint(self, epoch: int) -> Path:
+        return self.path / "checkpoints" / f"epoch-{epoch:04}.weights.h5"
+
+    def read_history(self) -> History:
+        """One row for each finished epoch. An epoch has finished once its row is here."""
+        if not (path := self.path / "history.csv").is_file():
+            return []
+        with path.open(newline="") as file:
+            return [
+                {key: float(value) for key, value in row.items()} for row in csv.DictReader(file)
+            ]
+
+    def write_history(self, history: Sequence[dict[str, float]]) -> None:
+        with staged(self.path / "history.csv") as draft, draft.open("w", newline="") as file:
+            writer = csv.DictWriter(file, list(history[0]))
+            writer.writeheader()
+            writer.writerows({**row, "epoch": int(row["epoch"])} for row in history)
+
+    def keep_checkpoints(self, epochs: set[int]) -> None:
+        for path in set(self.path.glob("checkpoints/epoch-*")) - set(map(self.checkpoint, epochs)):
+            path.unlink()
