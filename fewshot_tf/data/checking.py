@@ -20,6 +20,8 @@ _Outcome = tuple[ImageFile, int | None] | ImageError
 
 def check_images(images: ImageSet, *, skip_bad: bool = False) -> ImageSet:
     """The set with its digests and white level. Damaged images are all named, or dropped."""
+    if all(file.digest for file in images.files):  # checked before
+        return images
     outcomes = _check_all(images)
     good = {i: found for i, found in enumerate(outcomes) if not isinstance(found, ImageError)}
     damaged = "; ".join(str(found) for found in outcomes if isinstance(found, ImageError))

@@ -148,7 +148,7 @@ def _report_leaks(images: ImageSet, episodes: np.ndarray, shots: int) -> None:
     if len(leaks):
         episode, first, second = leaks[0]
         log.warning(
-            "%d of the %d-shot episodes hold a support image that is also a query, such as %s and %s",
+            "In %d of the %d-shot episodes a support image is also a query, such as %s and %s",
             len(np.unique(leaks[:, 0])),
             shots,
             images.files[support[episode, first]].path,
