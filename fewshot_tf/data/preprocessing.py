@@ -17,6 +17,12 @@ class Preprocessing:
     interpolation: str = "bilinear"
     margin: float = BENCHMARK_MARGIN  # the benchmark protocol resizes to margin × size, then crops
 
+    @property
+    def bounds(self) -> tuple[list[float], list[float]]:
+        """Black and white, normalised."""
+        channels = list(zip(self.mean, self.std, strict=True))
+        return [-m / s for m, s in channels], [(1 - m) / s for m, s in channels]
+
     def resize(self, picture: tf.Tensor, *, crop: bool = False) -> tf.Tensor:
         """uint8 [H, W, 3] to uint8 [size, size, 3]: all of it, or the benchmarks' centre crop."""
         side = int(self.margin * self.size) if crop else self.size
