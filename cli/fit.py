@@ -1,6 +1,8 @@
 """`fstf fit`."""
 
+from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -9,6 +11,43 @@ from fewshot_tf.locations import DEFAULT_MODEL, model_folder, remember_latest, r
 
 from .common import checked_data, overwrite_option, skip_bad_option
 from .terminal import load_tensorflow, note, printable
+
+if TYPE_CHECKING:
+    from fewshot_tf.evaluation.review import Review
+
+LISTED = 10
+
+
+def _section(title: str, lines: list[str]) -> Iterator[str]:
+    if lines:
+        yield f"{title}:"
+        yield from (f"  {line}" for line in lines[:LISTED])
+    if len(lines) > LISTED:
+        yield f"  and {len(lines) - LISTED} more"
+
+
+def _findings(review: "Review") -> Iterator[str]:
+    if review.interval is None:
+        yield "Cannot estimate accuracy with one image per class: add a second to each."
+    else:
+        low, high = review.interval
+        yield (
+            f"Accuracy {review.accuracy:.0f}% (95% interval {low:.0f}–{high:.0f}%), "
+            f"{review.method} on {review.tested} images"
+        )
+        yield from _section("Not in that estimate, having one image", review.untested_classes)
+    yield from _section(
+        "Confused classes",
+        [f"{true} taken for {other}: {n}" for true, other, n in review.confusions],
+    )
+    yield from _section("Duplicates", [" = ".join(paths) for paths in review.duplicates])
+    yield from _section(
+        "Duplicates in different classes", [" = ".join(paths) for paths in review.conflicts]
+    )
+    yield from _section(
+        "Possibly mislabelled",
+        [f"{d.path} looks like {d.looks_like} ({d.probability:.0%})" for d in review.doubts],
+    )
 
 
 @click.command("fit")
@@ -36,4 +75,6 @@ def command(
     classifier.save(out, overwrite=overwrite)
     remember_latest(out)
     click.echo(printable(f"{out}: {len(support.classes)} classes from {len(support)} images"))
+    for line in _findings(classifier.review()):
+        click.echo(printable(line))
     note(f"Next: {fstf('predict', 'IMAGE', '--model', out)}")

@@ -17,7 +17,11 @@ logging.getLogger(__name__).addHandler(logging.NullHandler())
 # Resolved on first use, so that importing the package does not load TensorFlow.
 _HOMES = {
     "Classifier": ".classifier",
+    "FewShotClassifier": ".estimator",
+    "evaluate": ".evaluation.episodic",
     "load_model": ".models",
+    "lrp": ".explain.any_model",
+    "register_rule": ".explain.layer_rules",
 }
 __all__ = ["FewShotError", *_HOMES]
 

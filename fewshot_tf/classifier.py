@@ -22,6 +22,7 @@ from .support import read_support, write_support
 
 if TYPE_CHECKING:
     from .evaluation.holdout import HoldoutResult
+    from .evaluation.review import Review
 
 UNFAMILIAR_ABOVE = 0.5
 
@@ -175,6 +176,12 @@ class Classifier:
         from .evaluation.holdout import evaluate_holdout
 
         return evaluate_holdout(self, labelled_images(data, labels), **options)
+
+    def review(self) -> "Review":
+        """Accuracy estimated from the support set alone, with its copies and doubtful labels."""
+        from .evaluation.review import review
+
+        return review(self)
 
     def export(self, folder: str | Path, *, webp: bool = True) -> Path:
         """Write the next version of a SavedModel for TF Serving, and return its folder."""

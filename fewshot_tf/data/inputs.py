@@ -13,14 +13,14 @@ from .embedded import open_data
 from .images import ImageFile, ImageSet
 from .sources import find_images
 
-OneImage = str | os.PathLike | bytes | Image.Image | np.ndarray
+OneImage = ImageFile | str | os.PathLike | bytes | Image.Image | np.ndarray
 Images = OneImage | Iterable[OneImage]
 
 
 def _is_one_image(images: Images) -> bool:
     if isinstance(images, np.ndarray) and images.dtype.kind not in "OUS":
         return images.ndim == 2 or (images.ndim == 3 and images.shape[-1] <= 4)
-    return isinstance(images, str | os.PathLike | bytes | Image.Image)
+    return isinstance(images, ImageFile | str | os.PathLike | bytes | Image.Image)
 
 
 def image_files(images: Images) -> list[ImageFile]:

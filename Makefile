@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet
+export FSTF_INNVESTIGATE_ENV ?= $(CURDIR)/.venv/innvestigate
+
+.PHONY: install demo test lint
+
+install: .venv/.installed
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: setup.cfg | $(BIN)/python
+	$(PIP) -e .
+	@touch $@
+
+.venv/.installed-%: setup.cfg | .venv/.installed
+	$(PIP) -e '.[$*]'
+	@touch $@
+
+demo: install
+	$(BIN)/fstf train ldpnet --out runs/demo --overwrite
+	$(BIN)/fstf train protonet --epochs 0 --out runs/demo-untrained --overwrite
+	$(BIN)/fstf eval --data digits --head logreg \
+		--model runs/demo-untrained --model runs/demo/pretrain --model runs/demo
+	$(BIN)/fstf explain --model runs/demo --image runs/demo/examples/3.png \
+		--out runs/demo-explained.png --overwrite
+	$(BIN)/fstf export --model runs/demo --out runs/demo-export
+
+test: .venv/.installed-test
+	$(BIN)/fstf setup innvestigate
+	$(BIN)/python -m pytest
+
+lint: .venv/.installed-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
