@@ -1,0 +1,47 @@
+"""A classifier as a SavedModel for TF Serving."""
+
+from pathlib import Path
+
+import keras
+import tensorflow as tf
+
+from .. import progress
+from ..classifier import Classifier
+from ..heads import head_name
+from . import verification, versions
+from .requests import example_images, example_requests, write_warm_up
+from .signatures import Signatures
+
+
+def export(classifier: Classifier, folder: str | Path, *, webp: bool = True) -> Path:
+    """Write the next version in `folder`, and return it once it has passed its checks.
+
+    Without `webp`, WebP images are invalid rows, not errors, on servers that cannot decode them.
+    """
+    versions.require_version_folder(Path(folder))
+    return versions.publish(Path(folder), lambda draft: _write(classifier, draft, webp))
+
+
+def _write(classifier: Classifier, draft: Path, webp: bool) -> None:
+    signatures = Signatures(classifier, webp=webp).by_name
+    requests = {k: v for k, v in example_requests(classifier.classes).items() if k in signatures}
+    subject = f"the {head_name(classifier.head)} head on {classifier.model.backbone_name}"
+    with progress.task("Exporting", 2 * len(signatures)) as advance:
+        # As constants, the weights let a server fold batch normalisation once, when it loads.
+        weights = [*classifier.model.backbone.variables, *classifier.head.variables]
+        with keras.StatelessScope([(weight, tf.identity(weight.value)) for weight in weights]):
+            for name, function in signatures.items():
+                signatures[name] = function.get_concrete_function()
+                advance(1)
+        tf.saved_model.save(tf.Module(), draft, signatures)
+        verification.require_portable(draft, subject)
+
+        (draft / versions.WARM_UP).parent.mkdir()
+        write_warm_up(draft / versions.WARM_UP, requests)
+        (draft / versions.EXAMPLE).write_bytes(example_images()[0])
+
+        expected = verification.expected_answers(classifier)
+        with verification.loaded(draft) as call:
+            for name, request in requests.items():
+                verification.require_same(name, call(name, request), expected[name])
+                advance(1)
