@@ -4,6 +4,7 @@ import keras
 from keras import KerasTensor, layers
 
 from ..layers import BatchNorm, he_out
+from .summaries import join_depths, textures
 
 
 def conv_norm(
@@ -34,4 +35,8 @@ def with_features(name: str, images: KerasTensor, stages: list[KerasTensor]) -> 
         layers.GlobalAveragePooling2D(name=f"{name}_mean{depth}")(stage)
         for depth, stage in enumerate(stages, 1)
     ]
-    return keras.Model(images, {"map": stages[-1], "pooled": means[-1]}, name=name)
+    last_two = dict(zip(("last_mean", "middle_mean"), reversed(means), strict=False))
+    depths = join_depths(last_two | textures(stages))
+    return keras.Model(
+        images, {"map": stages[-1], "pooled": means[-1], "depths": depths}, name=name
+    )

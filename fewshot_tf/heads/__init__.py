@@ -7,11 +7,13 @@ import keras
 from ..backbones import feature_shape
 from ..errors import FewShotError, require_known
 from ..options import require_options
+from .auto import Auto
 from .base import Head
 from .logreg import LogReg
 from .proto import Proto
 
 HEADS: dict[str, type[Head]] = {
+    "auto": Auto,
     "logreg": LogReg,
     "proto": Proto,
 }
