@@ -1,14 +1,14 @@
 """Options and steps that several commands share."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from fewshot_tf.errors import command
 from fewshot_tf.locations import RUN_MANIFEST, latest_model, model_folder
 
-from .terminal import load_tensorflow, note
+from .terminal import load_tensorflow, note, printable
 
 if TYPE_CHECKING:
     from fewshot_tf.classifier import Classifier
@@ -25,6 +25,11 @@ skip_bad_option = click.option("--skip-bad", is_flag=True, help="Leave out damag
 overwrite_option = click.option(
     "--overwrite", is_flag=True, help="Replace what fstf wrote at --out before."
 )
+
+
+def prediction_line(row: dict[str, Any]) -> str:
+    doubt = "  unfamiliar: perhaps none of these classes" if row["unfamiliar"] else ""
+    return printable(f"{row['path']}  {row['label']}  {row['probability']:.1%}{doubt}")
 
 
 def checked_data(data: str, skip_bad: bool) -> "ImageSet":

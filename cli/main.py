@@ -7,7 +7,7 @@ import click
 
 from fewshot_tf import FewShotError, __version__
 
-from . import evaluate, export, fit, predict, train, zoo
+from . import evaluate, explain, export, fit, predict, train, zoo
 from .terminal import note, report_to_terminal
 
 
@@ -25,6 +25,7 @@ def fstf() -> None:
 
 for module in (
     evaluate,
+    explain,
     export,
     fit,
     predict,

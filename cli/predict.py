@@ -9,8 +9,8 @@ from typing import Any
 
 import click
 
-from .common import load_classifier, model_option
-from .terminal import note, printable
+from .common import load_classifier, model_option, prediction_line
+from .terminal import note
 
 Rows = Iterator[dict[str, Any]]
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
@@ -19,8 +19,7 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 def _print_text(rows: Rows) -> None:
     for row in rows:
         if "error" not in row:
-            doubt = "  unfamiliar: perhaps none of these classes" if row["unfamiliar"] else ""
-            click.echo(printable(f"{row['path']}  {row['label']}  {row['probability']:.1%}{doubt}"))
+            click.echo(prediction_line(row))
 
 
 def _print_json(rows: Rows) -> None:

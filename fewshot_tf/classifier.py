@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from .data.checking import check_images
 from .data.images import ImageFile, ImageSet
-from .data.inputs import Images, image_files, labelled_images
+from .data.inputs import Images, OneImage, image_files, labelled_images
 from .embedding import Embedder
 from .errors import FewShotError, command
 from .heads import head_name
@@ -23,6 +23,8 @@ from .support import read_support, write_support
 if TYPE_CHECKING:
     from .evaluation.holdout import HoldoutResult
     from .evaluation.review import Review
+    from .explain.explainer import Explainer
+    from .explain.explanation import Explanation
 
 UNFAMILIAR_ABOVE = 0.5
 
@@ -71,6 +73,7 @@ class Classifier:
         self.embedder = Embedder(model, self.head.feature)
         self.features = self.embedder.embed(support, cache=cache) if features is None else features
         labels = tf.one_hot(support.labels[None], len(self.classes))
+        self._explainers: dict[frozenset, Explainer] = {}
         self.state = self.head.adapt(tf.constant(self.features[None]), labels)
 
     @classmethod
@@ -182,6 +185,20 @@ class Classifier:
         from .evaluation.review import review
 
         return review(self)
+
+    def explain(self, image: OneImage, target: object = None, **options: Any) -> "Explanation":
+        """Why the image is of the class named `target`, or else of the predicted class.
+
+        Options are `method` (lrp, cam, attention), and LRP's `composite` and `engine`.
+        """
+        from .explain.explainer import Explainer
+
+        files = image_files(image)
+        if len(files) != 1:
+            raise FewShotError(f"got {len(files)} images: explain one at a time")
+        if (key := frozenset(options.items())) not in self._explainers:
+            self._explainers[key] = Explainer(self, **options)
+        return self._explainers[key](files[0], None if target is None else str(target))
 
     def export(self, folder: str | Path, *, webp: bool = True) -> Path:
         """Write the next version of a SavedModel for TF Serving, and return its folder."""

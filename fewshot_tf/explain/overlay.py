@@ -44,3 +44,9 @@ def overlay(picture: tf.Tensor, relevance: tf.Tensor, max_side: int = MAX_SIDE) 
     grey = tf.reduce_sum(small * LUMA, -1, keepdims=True)
     strength = tf.image.resize(scaled(relevance)[..., None], size, antialias=True)
     return tint(DARKEST_GREY + grey * (1 - DARKEST_GREY / 255), strength)
+
+
+def legend(width: int, *, signed: bool = True) -> tf.Tensor:
+    """The colours over white, from the strongest against (or from none) to the strongest for."""
+    strength = tf.linspace(-1.0 if signed else 0.0, 1.0, width)[None, :, None]
+    return tint(tf.constant(255.0), strength)
