@@ -22,7 +22,17 @@ def decode(
     An unknown format, an unreadable header or too many pixels gives one black pixel and false.
     A corrupt body is an error.
     """
-    file = Binary(data)
+    # This keeps each branch a function of its own. Flattened into one graph, every format's
+    # branches would be visited for every image, and a server would take longer to load them.
+    with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
+        picture, exif, valid = _stored(Binary(data), size, white_level, webp)
+        picture = tf.ensure_shape(picture, (None, None, None))
+        opaque = tf.cond(tf.shape(picture)[2] == 4, lambda: _on_white(picture), lambda: picture)
+        return upright(opaque, exif), valid
+
+
+def _stored(file: Binary, size: int, white_level: int | None, webp: bool) -> _Decoded:
+    """The picture as stored, its EXIF block, and whether it is valid."""
     readers: list[tuple[tf.Tensor, Callable[[Binary], formats.Header]]] = [
         (file.text(0, 3) == b"\xff\xd8\xff", partial(formats.jpeg, size=size)),
         (file.text(0, 8) == b"\x89PNG\r\n\x1a\n", partial(formats.png, white_level=white_level)),
@@ -33,10 +43,7 @@ def decode(
         readers.append((file.text(0, 4) + file.text(8, 4) == b"RIFFWEBP", formats.webp))
     chosen = tf.reduce_min(tf.where([*(matches for matches, _ in readers), True]))
     branches = [partial(_guarded, reader, file) for _, reader in readers]
-    picture, exif, valid = tf.switch_case(tf.cast(chosen, tf.int32), [*branches, _nothing])
-    picture = tf.ensure_shape(picture, (None, None, None))
-    opaque = tf.cond(tf.shape(picture)[2] == 4, lambda: _on_white(picture), lambda: picture)
-    return upright(opaque, exif), valid
+    return tf.switch_case(tf.cast(chosen, tf.int32), [*branches, _nothing])
 
 
 def _guarded(reader: Callable[[Binary], formats.Header], file: Binary) -> _Decoded:

@@ -25,8 +25,8 @@ def export(classifier: Classifier, folder: str | Path, *, webp: bool = True) -> 
 def _write(classifier: Classifier, draft: Path, webp: bool) -> None:
     signatures = Signatures(classifier, webp=webp).by_name
     requests = {k: v for k, v in example_requests(classifier.classes).items() if k in signatures}
-    subject = f"the {head_name(classifier.head)} head on {classifier.model.backbone_name}"
-    with progress.task("Exporting", 2 * len(signatures)) as advance:
+    expected = verification.expected_answers(classifier)
+    with progress.task("Exporting", len(signatures) + len(expected)) as advance:
         # As constants, the weights let a server fold batch normalisation once, when it loads.
         weights = [*classifier.model.backbone.variables, *classifier.head.variables]
         with keras.StatelessScope([(weight, tf.identity(weight.value)) for weight in weights]):
@@ -34,14 +34,14 @@ def _write(classifier: Classifier, draft: Path, webp: bool) -> None:
                 signatures[name] = function.get_concrete_function()
                 advance(1)
         tf.saved_model.save(tf.Module(), draft, signatures)
-        verification.require_portable(draft, subject)
-
         (draft / versions.WARM_UP).parent.mkdir()
         write_warm_up(draft / versions.WARM_UP, requests)
         (draft / versions.EXAMPLE).write_bytes(example_images()[0])
 
-        expected = verification.expected_answers(classifier)
-        with verification.loaded(draft) as call:
-            for name, request in requests.items():
-                verification.require_same(name, call(name, request), expected[name])
+        saved = verification.read_graph(draft)
+        subject = f"the {head_name(classifier.head)} head on {classifier.model.backbone_name}"
+        verification.require_portable(saved, subject)
+        with verification.session(saved) as call:
+            for name, answer in expected.items():
+                verification.require_same(name, call(name, requests[name]), answer)
                 advance(1)

@@ -11,7 +11,7 @@ from tensorflow_serving.apis import prediction_log_pb2
 
 from ..data.decoding import decode
 
-Request = dict[str, np.ndarray]
+Arrays = dict[str, np.ndarray]
 
 
 def example_images() -> list[bytes]:
@@ -25,7 +25,7 @@ def example_images() -> list[bytes]:
     return images
 
 
-def example_requests(classes: Sequence[str]) -> dict[str, Request]:
+def example_requests(classes: Sequence[str]) -> dict[str, Arrays]:
     images = np.array(example_images(), object)
     names = np.array([name.encode() for name in classes[:2]], object)
     return {
@@ -42,7 +42,7 @@ def example_requests(classes: Sequence[str]) -> dict[str, Request]:
     }
 
 
-def write_warm_up(path: Path, requests: dict[str, Request]) -> None:
+def write_warm_up(path: Path, requests: dict[str, Arrays]) -> None:
     with tf.io.TFRecordWriter(str(path)) as writer:
         for signature, inputs in requests.items():
             record = prediction_log_pb2.PredictionLog()

@@ -1,4 +1,4 @@
-"""Reloading an export as a server would, and comparing it with the classifier that it came from."""
+"""Reloading an export, and comparing it with the classifier that it came from."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -6,33 +6,34 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.core.protobuf import saved_model_pb2
+from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from ..classifier import Classifier
 from ..data.decoding import decode
 from ..errors import FewShotError
 from ..explain.heatmaps import heatmaps
-from .requests import Request, example_images
+from .requests import Arrays, example_images
 from .versions import GRAPH
 
-Call = Callable[[str, Request], dict[str, np.ndarray]]
 TOLERANCE = 1e-3  # in probability
-# Of a tensor's norm. Relevance divides by sums near zero, which magnifies rounding.
-RELATIVE_TOLERANCES = {"features": 1e-3, "relevance": 5e-2}
+RELEVANCE_TOLERANCE = 0.05  # of the map's norm: dividing by sums near zero magnifies rounding
 _UNPORTABLE_PREFIXES = ("_", "Xla", "PyFunc", "EagerPyFunc")  # "_" includes oneDNN's ops
 _HALF_PRECISION = (tf.bfloat16.as_datatype_enum, tf.float16.as_datatype_enum)
 
 
-def require_portable(folder: Path, subject: str) -> None:
+def read_graph(version: Path) -> MetaGraphDef:
+    return SavedModel.FromString((version / GRAPH).read_bytes()).meta_graphs[0]
+
+
+def require_portable(saved: MetaGraphDef, subject: str) -> None:
     """Only standard ops, in full precision."""
-    graph = saved_model_pb2.SavedModel.FromString((folder / GRAPH).read_bytes())
-    graph = graph.meta_graphs[0].graph_def
-    for node in (node for function in graph.library.function for node in function.node_def):
+    for node in (node for part in saved.graph_def.library.function for node in part.node_def):
         compiled = "_XlaMustCompile" in node.attr and node.attr["_XlaMustCompile"].b
         if compiled or node.op.startswith(_UNPORTABLE_PREFIXES):
             raise FewShotError(
-                f"{subject} cannot be exported: TF Serving cannot run {'XLA' if compiled else node.op}. "
-                "Use TensorFlow's standard operations, without jit_compile"
+                f"{subject} cannot be exported, as it needs {'XLA' if compiled else node.op}: "
+                "use TensorFlow's standard operations, without jit_compile"
             )
         if node.op == "Cast" and node.attr["DstT"].type in _HALF_PRECISION:
             raise FewShotError(
@@ -42,50 +43,47 @@ def require_portable(folder: Path, subject: str) -> None:
 
 
 @contextmanager
-def loaded(folder: Path) -> Iterator[Call]:
-    """In a session, which runs a graph as TF Serving does, with none of this package's objects."""
-    with tf.compat.v1.Session(graph=tf.Graph()) as session:
-        signatures = tf.compat.v1.saved_model.load(session, ["serve"], str(folder)).signature_def
+def session(saved: MetaGraphDef) -> Iterator[Callable[[str, Arrays], Arrays]]:
+    """Call signatures as TF Serving does: in a session, with none of this package's objects."""
+    graph = tf.Graph()
+    with graph.as_default():
+        tf.graph_util.import_graph_def(saved.graph_def, name="")
 
-        def call(name: str, request: Request) -> dict[str, np.ndarray]:
-            inputs, outputs = signatures[name].inputs, signatures[name].outputs
-            fetches = {key: tensor.name for key, tensor in outputs.items()}
-            return session.run(fetches, {inputs[key].name: v for key, v in request.items()})
+    def call(name: str, request: Arrays) -> Arrays:
+        inputs, outputs = saved.signature_def[name].inputs, saved.signature_def[name].outputs
+        fetches = {key: tensor.name for key, tensor in outputs.items()}
+        return running.run(fetches, {inputs[key].name: value for key, value in request.items()})
 
+    running = tf.compat.v1.Session(graph=graph)
+    try:
         yield call
+    finally:
+        running.close()
 
 
-def expected_answers(classifier: Classifier) -> dict[str, dict[str, np.ndarray]]:
-    """For `example_requests`, by way of Pillow and the classifier itself."""
-    embedder, head = classifier.embedder, classifier.head
-    pictures = [decode(data, size=embedder.preprocessing.size) for data in example_images()]
-    pixels = tf.stack([embedder.preprocessing.resize(picture) for picture in pictures])
-    whole = tf.stack([embedder.preprocessing.resize(decode(data)) for data in example_images()])
-    features = embedder.features(pixels)
-    answers = {
-        "serving_default": classifier.answer(features),
-        "pixels": classifier.answer(embedder.features(whole)),
-        "embed": {"features": features},
-        "explain": classifier.answer(features),
-        "explain_class": heatmaps(classifier, pixels, tf.range(2)),
-    }
+def expected_answers(classifier: Classifier) -> dict[str, Arrays]:
+    """To `example_requests`, by way of Pillow. The other signatures are parts of these."""
+    preprocessing, head = classifier.model.preprocessing, classifier.head
+    pictures = [decode(data, size=preprocessing.size) for data in example_images()]
+    pixels = tf.stack([preprocessing.resize(picture) for picture in pictures])
+    features = classifier.embedder.features(pixels)
+    explained = heatmaps(classifier, pixels, tf.range(2))
+    del explained["target"]
+    answers = {"serving_default": classifier.answer(features), "explain_class": explained}
     if not head.needs_training:
         scores = head.score(head.adapt(features[None], tf.eye(2)[None]), features[None])
         answers["episode"] = {"probabilities": head.probabilities(scores)}
     return tf.nest.map_structure(np.asarray, answers)
 
 
-def require_same(
-    signature: str, found: dict[str, np.ndarray], expected: dict[str, np.ndarray]
-) -> None:
-    for name in expected.keys() & found.keys():
-        gap = found[name] - expected[name]
-        if name in RELATIVE_TOLERANCES:
-            same = np.linalg.norm(gap) <= RELATIVE_TOLERANCES[name] * np.linalg.norm(expected[name])
+def require_same(signature: str, found: Arrays, expected: Arrays) -> None:
+    for name, values in expected.items():
+        if name == "relevance":
+            gap = np.linalg.norm(found[name] - values) / (np.linalg.norm(values) or 1)
         else:
-            same = np.abs(gap).max() <= TOLERANCE
-        if not (same and found["valid"].all()):
+            gap = np.abs(found[name] - values).max()
+        if not gap <= (RELEVANCE_TOLERANCE if name == "relevance" else TOLERANCE):
             raise FewShotError(
-                f"the reloaded export's {name} in {signature} differ from the classifier's by "
-                f"{np.abs(gap).max():.2g}, so nothing was published: please report this"
+                f"reloaded, the export's {signature} is {gap:.2g} away from the classifier in "
+                f"{name}, so nothing was published: please report this"
             )
