@@ -23,12 +23,15 @@ class BatchNorm(keras.layers.BatchNormalization):
 
     The running variance is unbiased. Frozen, the layer still uses the batch's statistics when
     called with `training=True` (LDP's teacher needs that), and only stops recording them.
+    So does a call with `record=False`.
     """
 
     def __init__(self, momentum: float = 0.9, epsilon: float = 1e-5, **kwargs: Any) -> None:
         super().__init__(momentum=momentum, epsilon=epsilon, **kwargs)
 
-    def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
+    def call(
+        self, inputs: tf.Tensor, training: bool | None = None, record: bool = True
+    ) -> tf.Tensor:
         maps = (
             inputs if len(inputs.shape) == 4 else tf.reshape(inputs, (-1, 1, 1, inputs.shape[-1]))
         )
@@ -41,7 +44,10 @@ class BatchNorm(keras.layers.BatchNormalization):
             epsilon=self.epsilon,
             is_training=bool(training),
         )
-        if training and self.trainable:
-            for statistic, value in ((self.moving_mean, mean), (self.moving_variance, variance)):
-                statistic.assign(self.momentum * statistic + (1 - self.momentum) * value)
+        if training and record and self.trainable:
+            self.record(mean, variance)
         return outputs if maps is inputs else tf.reshape(outputs, tf.shape(inputs))
+
+    def record(self, mean: tf.Tensor, variance: tf.Tensor) -> None:
+        for statistic, value in ((self.moving_mean, mean), (self.moving_variance, variance)):
+            statistic.assign(self.momentum * statistic + (1 - self.momentum) * value)

@@ -8,16 +8,23 @@ from .summaries import join_depths, textures
 
 
 def conv_norm(
-    x: KerasTensor, name: str, width: int, kernel: int, stride: int = 1, *, bias: bool = False
+    x: KerasTensor,
+    name: str,
+    width: int,
+    kernel: int,
+    stride: int = 1,
+    *,
+    bias: bool = False,
+    padded: bool = True,
 ) -> KerasTensor:
     """A convolution with symmetric padding, then batch normalisation."""
-    if stride > 1 and kernel > 1:  # "same" pads a strided convolution on one side only
+    if padded and stride > 1 and kernel > 1:  # "same" pads a strided convolution on one side only
         x = layers.ZeroPadding2D(kernel // 2, name=f"{name}_pad")(x)
     x = layers.Conv2D(
         width,
         kernel,
         stride,
-        "same" if stride == 1 else "valid",
+        "same" if padded and stride == 1 else "valid",
         use_bias=bias,
         kernel_initializer=he_out(),
         name=f"{name}_conv",
@@ -29,14 +36,15 @@ def relu(x: KerasTensor, name: str) -> KerasTensor:
     return layers.Activation("relu", name=f"{name}_relu")(x)
 
 
-def with_features(name: str, images: KerasTensor, stages: list[KerasTensor]) -> keras.Model:
-    """The backbone whose stages end in these maps."""
+def with_features(
+    name: str, images: KerasTensor, stages: list[KerasTensor], pooled: KerasTensor | None = None
+) -> keras.Model:
+    """The backbone whose stages end in these maps. `pooled` replaces the last one's mean."""
     means = [
         layers.GlobalAveragePooling2D(name=f"{name}_mean{depth}")(stage)
         for depth, stage in enumerate(stages, 1)
     ]
     last_two = dict(zip(("last_mean", "middle_mean"), reversed(means), strict=False))
     depths = join_depths(last_two | textures(stages))
-    return keras.Model(
-        images, {"map": stages[-1], "pooled": means[-1], "depths": depths}, name=name
-    )
+    pooled = means[-1] if pooled is None else pooled
+    return keras.Model(images, {"map": stages[-1], "pooled": pooled, "depths": depths}, name=name)

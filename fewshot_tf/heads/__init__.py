@@ -9,13 +9,19 @@ from ..errors import FewShotError, require_known
 from ..options import require_options
 from .auto import Auto
 from .base import Head
+from .can import CAN
+from .gnn import GNN
 from .logreg import LogReg
 from .proto import Proto
+from .relationnet import RelationNet
 
 HEADS: dict[str, type[Head]] = {
     "auto": Auto,
+    "can": CAN,
+    "gnn": GNN,
     "logreg": LogReg,
     "proto": Proto,
+    "relationnet": RelationNet,
 }
 
 

@@ -11,6 +11,7 @@ import keras
 import tensorflow as tf
 
 State = dict[str, tf.Tensor]  # every value has the episode as its first axis
+Trace = dict[str, tf.Tensor]  # what one pass of a head computed
 ABSENT_SCORE = -1e30
 
 
@@ -27,6 +28,7 @@ class Head(keras.layers.Layer):
 
     feature: ClassVar[str] = "pooled"  # the backbone output that it reads
     needs_training: ClassVar[bool] = False
+    classifies_positions: ClassVar[bool] = False  # training adds a loss on `attended_positions`
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**{"dtype": "float32", **kwargs})
@@ -55,9 +57,18 @@ class Head(keras.layers.Layer):
         """[E, Q, N], higher for a better match."""
         raise NotImplementedError
 
+    def trace(self, state: State, queries: tf.Tensor, training: bool = False) -> Trace:
+        """One pass: its "scores", the "logits" that `loss` takes, and whatever else it keeps."""
+        scores = self.score(state, queries, training)
+        return {"scores": scores, "logits": scores}
+
     def relevance(self, state: State, queries: tf.Tensor, target: tf.Tensor) -> Relevance:
         """How much each feature speaks for class `target` [E, Q]; negative is against it."""
         raise NotImplementedError
+
+    def paper_relevance(self, state: State, queries: tf.Tensor, target: tf.Tensor) -> Relevance:
+        """As the explanation-guided paper computes it, for the heads that it covers."""
+        return self.relevance(state, queries, target)
 
     def probabilities(self, scores: tf.Tensor) -> tf.Tensor:
         return tf.nn.softmax(scores)

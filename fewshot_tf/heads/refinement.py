@@ -1,4 +1,4 @@
-"""LDP-net's transductive refinement: refit on each class's most confident queries."""
+"""Transductive refinement: refit on confident queries, as LDP-net does it and as CAN does."""
 
 from collections.abc import Callable
 
@@ -8,6 +8,7 @@ from .base import Head, class_means
 
 ROUNDS = 7
 PER_CLASS = 10
+CAN_SHARES = ((35, 75), (70, 75))  # of the queries, in each round
 
 
 def confident_labels(probabilities: tf.Tensor, per_class: int) -> tf.Tensor:
@@ -40,3 +41,19 @@ def refine_per_class(
 
     first = head.score(head.adapt(support, labels), queries)
     return tf.while_loop(lambda _: True, refit, [first], maximum_iterations=ROUNDS)[0]
+
+
+def refine_most_confident(
+    head: Head, support: tf.Tensor, labels: tf.Tensor, queries: tf.Tensor, accumulate: bool
+) -> tf.Tensor:
+    """Two rounds over the whole episode's top scores. If they `accumulate`, some count twice."""
+    everything = tf.concat([support, queries], 1)
+    scores = head.score(head.adapt(support, labels), queries)
+    guesses = tf.zeros_like(scores)
+    for some, out_of in CAN_SHARES:
+        order = tf.argsort(tf.reduce_max(scores, -1), 1, direction="DESCENDING", stable=True)
+        chosen = tf.cast(tf.argsort(order, 1) < tf.shape(queries)[1] * some // out_of, tf.float32)
+        fresh = tf.one_hot(tf.argmax(scores, -1), tf.shape(scores)[-1]) * chosen[:, :, None]
+        guesses = guesses + fresh if accumulate else fresh
+        scores = head.score(head.adapt(everything, tf.concat([labels, guesses], 1)), queries)
+    return scores

@@ -62,12 +62,16 @@ class Learner(keras.Model):
 
     def train_step(self, batch: Batch) -> Logs:
         logs, gradients = self.gradients(batch)
+        self.descend(gradients)
+        return self.track(logs)
+
+    def descend(self, gradients: list[tf.Tensor]) -> None:
+        """One step of the optimizer."""
         self.optimizer.apply_gradients(
             (gradient + self.weight_decay * variable if self.weight_decay else gradient, variable)
             for gradient, variable in zip(gradients, self.trainable_variables, strict=True)
             if gradient is not None
         )
-        return self.track(logs)
 
     def copy_into(self, model: Model) -> None:
         """Give a model the weights that prediction needs; they are matched by name."""

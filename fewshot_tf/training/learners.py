@@ -13,6 +13,7 @@ from ..models import Model
 from ..options import option_names, require_options
 from ..settings import Settings
 from .episodic import Episodic
+from .guided import Guided, require_guidable
 from .ldp import LDP
 from .learner import Learner
 from .optimizers import build_optimizer
@@ -31,9 +32,19 @@ def _options(section: dict[str, Any]) -> dict[str, Any]:
 
 def learner_class(settings: Settings) -> type[Learner]:
     require_known("learner", settings.learner["name"], LEARNERS)
-    if settings.lrp:
-        raise FewShotError("--lrp trains RelationNet, GNN and CAN: choose one of those recipes")
-    return LEARNERS[settings.learner["name"]]
+    kind = LEARNERS[settings.learner["name"]]
+    return Guided if settings.lrp and kind is Episodic else kind
+
+
+def learner_options(settings: Settings) -> dict[str, Any]:
+    """The recipe's options, and those of the run's settings that this learner takes."""
+    from_run = {
+        "weight_decay": settings.optimizer.weight_decay,
+        "lrp": settings.lrp,
+        "engine": settings.engine,
+    }
+    accepted = option_names(learner_class(settings)) & from_run.keys()
+    return {key: from_run[key] for key in accepted} | _options(settings.learner)
 
 
 def head_options(settings: Settings) -> dict[str, Any]:
@@ -52,6 +63,13 @@ def head_options(settings: Settings) -> dict[str, Any]:
 def check_learner(settings: Settings, domains: int) -> None:
     kind = learner_class(settings)
     require_options("learner option", _options(settings.learner), kind)
+    if settings.lrp:
+        require_known("head", settings.head["name"], HEADS)
+        require_guidable(settings.head["name"], HEADS[settings.head["name"]])
+        if not issubclass(kind, Guided):
+            raise FewShotError(
+                f"the {settings.learner['name']} learner has no guided form: leave out --lrp"
+            )
     kind.check(settings, domains)
 
 
@@ -75,8 +93,7 @@ def build_learner(settings: Settings, start: Model, classes: int, total_steps: i
     )
     if start.trained_head:
         head.set_weights(start.trained_head.get_weights())
-    options = {"weight_decay": settings.optimizer.weight_decay, **_options(settings.learner)}
-    learner = learner_class(settings)(backbone, head, classes, **options)
+    learner = learner_class(settings)(backbone, head, classes, **learner_options(settings))
     learner.compile(build_optimizer(settings.optimizer, total_steps), jit_compile=False)
     learner.optimizer.build(learner.trainable_variables)
     return learner

@@ -1,0 +1,9 @@
+description: GNN from the pre-trained backbone (Garcia and Bruna, ICLR 2018); takes --lrp.
+learner: {name: episodic}
+head: {name: gnn}
+pretrain: {extends: pretrain}
+demo:
+  epochs: 3
+  episodes: 50
+  queries: 3
+  learner: {backbone_rate: 0.1}
