@@ -29,7 +29,7 @@ class Embedder:
         self.shape = feature_shape(model.backbone, feature, size)
         self.batch_size = min(256, max(1, BATCH_PIXELS // size**2))
         self._forward = folded_forward(model.backbone, feature)
-        self._compiled = _compile(self.features, (None, size, size, 3))
+        self.compiled_features = _compile(self.features, (None, size, size, 3))
         self.resize = _compile(lambda p: self.preprocessing.resize(p, crop=crop), (None, None, 3))
 
     def features(self, pixels: tf.Tensor) -> tf.Tensor:
@@ -58,7 +58,7 @@ class Embedder:
                 errors = [_image_error(future) for future in batch]
                 good = [f.result() for f, error in zip(batch, errors, strict=True) if not error]
                 none = np.empty((0, *self.shape), np.float32)
-                yield self._compiled(tf.stack(good)).numpy() if good else none, errors
+                yield self.compiled_features(tf.stack(good)).numpy() if good else none, errors
                 advance(len(batch))
 
     def embed(self, images: ImageSet, *, cache: bool = True) -> np.ndarray:
