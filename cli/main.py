@@ -7,7 +7,7 @@ import click
 
 from fewshot_tf import FewShotError, __version__
 
-from . import evaluate, explain, export, fit, predict, train, zoo
+from . import evaluate, explain, export, fit, predict, setup_engine, train, zoo
 from .terminal import note, report_to_terminal
 
 
@@ -29,6 +29,7 @@ for module in (
     export,
     fit,
     predict,
+    setup_engine,
     train,
     zoo,
 ):

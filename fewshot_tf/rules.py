@@ -85,7 +85,7 @@ def gamma_rule(
     linear: LinearMap = DENSE,
     *,
     gamma: float = 0.25,
-    epsilon: float = SMALL,
+    bias: tf.Tensor | None = None,
     non_negative: bool = False,
 ) -> tf.Tensor:
     """In proportion to the contributions, the positive ones counting `1 + gamma` times."""
@@ -93,7 +93,8 @@ def gamma_rule(
     if not non_negative:
         parts = [tf.nn.relu(x), tf.minimum(x, 0.0)]
         kernels.append(kernel + gamma * tf.minimum(kernel, 0.0))
-    return _share(parts, kernels, relevance, linear, epsilon)
+    bias = None if bias is None else bias + gamma * tf.nn.relu(bias)
+    return _share(parts, kernels, relevance, linear, bias)
 
 
 def box_rule(
@@ -159,10 +160,10 @@ def _share(
     kernels: list[tf.Tensor],
     relevance: tf.Tensor,
     linear: LinearMap,
-    epsilon: float = 0.0,
+    bias: tf.Tensor | None = None,
 ) -> tf.Tensor:
     """Share relevance among the contributions of each part of an input through its own kernel."""
     pairs = list(zip(parts, kernels, strict=True))
-    z = tf.add_n([linear.apply(part, kernel) for part, kernel in pairs])
-    ratio = relevance / stabilise(z, epsilon) if epsilon else divide(relevance, z)
+    others = [linear.apply(part, kernel) for part, kernel in pairs[1:]]
+    ratio = divide(relevance, sum(others, linear.apply(*pairs[0], bias)))
     return tf.add_n([part * linear.transpose(ratio, kernel, part) for part, kernel in pairs])

@@ -1,10 +1,13 @@
+import os
 from pathlib import Path
 
 import pytest
 
-import fewshot_tf  # noqa: F401  (sets TensorFlow's environment before any test loads it)
+import fewshot_tf  # sets TensorFlow's environment before any test loads it
+from fewshot_tf.explain.innvestigate.environment import find_python
 
 SHARED = Path(__file__).parents[2] / "shared"
+INNVESTIGATE = Path(__file__).parents[1] / ".venv" / "innvestigate"
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -19,3 +22,16 @@ def shared():
     if not (SHARED / "data").is_dir():
         pytest.skip("needs the real images in ../shared/data")
     return SHARED
+
+
+@pytest.fixture(scope="session")
+def innvestigate_python():
+    """The interpreter with TensorFlow 2.14 and iNNvestigate. The engine then finds it too."""
+    folder = os.environ.get("FSTF_INNVESTIGATE_ENV") or str(INNVESTIGATE)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FSTF_INNVESTIGATE_ENV", str(Path(folder).resolve()))
+        try:
+            python = find_python()
+        except fewshot_tf.FewShotError:
+            pytest.skip(f"needs `FSTF_INNVESTIGATE_ENV={folder} fstf setup innvestigate`")
+        yield python

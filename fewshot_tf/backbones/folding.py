@@ -37,8 +37,11 @@ class Affine:
         return self.linear.scaled(kernel, scale), shift if bias is None else shift + scale * bias
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
-        dtype = self.layer.compute_dtype
-        tensors = [None if part is None else tf.cast(part, dtype) for part in (x, *self.weights())]
+        return self.apply(self.weights(), x)
+
+    def apply(self, weights: tuple[tf.Tensor, tf.Tensor | None], x: tf.Tensor) -> tf.Tensor:
+        dtype = (self.norm or self.layer).compute_dtype
+        tensors = [None if part is None else tf.cast(part, dtype) for part in (x, *weights)]
         return self.linear.apply(*tensors)
 
 
@@ -116,7 +119,7 @@ def merge_affine(
             add(Step(replace(previous, norm=layer), before.inputs, step.outputs))
         else:
             add(step)
-    return Graph(tuple(steps), graph.output).up_to(graph.output)  # drops what was taken in
+    return replace(graph, steps=tuple(steps)).up_to(graph.output)  # drops what was taken in
 
 
 def _read(weight: Any) -> tf.Tensor:
@@ -141,6 +144,6 @@ def _pads_for(operation: Any, linear: LinearMap) -> bool:
     return (
         behaves_as(operation, layers.ZeroPadding2D)
         and operation.data_format == "channels_last"
-        and isinstance(linear, Convolution)
+        and type(linear) is Convolution  # TensorFlow aborts on fusing a padded depthwise one
         and linear.padding == "VALID"
     )

@@ -1,7 +1,7 @@
 """A Keras model as a flat list of steps, with nested models opened up."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -44,6 +44,7 @@ class Graph:
 
     steps: tuple[Step, ...]
     output: int
+    shape: tuple[int | None, ...]  # of the model's output
 
     def up_to(self, output: int) -> "Graph":
         """Only the steps that this value needs."""
@@ -54,11 +55,13 @@ class Graph:
                 steps.append(step)
         return replace(self, steps=tuple(reversed(steps)), output=output)
 
-    def run(self, x: tf.Tensor) -> dict[int, tf.Tensor]:
-        """Every value, in inference mode."""
+    def run(
+        self, x: tf.Tensor, substitutes: Mapping[Step, Step] | None = None
+    ) -> dict[int, tf.Tensor]:
+        """Every value, in inference mode. A step with a substitute lets that do its work."""
         values = {INPUT: x}
         for step in self.steps:
-            results = step([values[value] for value in step.inputs])
+            results = (substitutes or {}).get(step, step)([values[value] for value in step.inputs])
             values.update(zip(step.outputs, results, strict=True))
         return values
 
@@ -97,7 +100,7 @@ def flatten(model: keras.Model, output: str | None = None) -> Graph:
     if output is not None:
         require_known("output", output, named)
     last = results[0] if output is None else named[output]
-    return Graph(tuple(steps), last).up_to(last)
+    return Graph(tuple(steps), last, tuple(function.outputs[results.index(last)].shape)).up_to(last)
 
 
 def _function_of(operation: Any) -> keras.Function | None:

@@ -1,6 +1,7 @@
 """One step of the backward walk: a method for each kind of step in a plan."""
 
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import keras
@@ -16,11 +17,18 @@ from .plan import Plan
 Shares = list[tf.Tensor | None]
 
 
-@dataclass(frozen=True)
 class Backward:
-    plan: Plan
-    values: dict[int, tf.Tensor]  # of the forward pass
-    bounds: tuple[Any, Any] | None
+    """Runs the forward pass, and keeps what the way back needs."""
+
+    def __init__(self, plan: Plan, images: tf.Tensor, bounds: tuple[Any, Any] | None) -> None:
+        self.plan, self.bounds = plan, bounds
+        linear = [step for step, kind in plan.kinds.items() if kind == "linear"]
+        self.weights = {step: step.operation.weights() for step in linear}  # folded only once
+        bound = {
+            step: replace(step, operation=partial(step.operation.apply, weights))
+            for step, weights in self.weights.items()
+        }
+        self.values = plan.graph.run(images, bound)
 
     def __call__(self, step: Step, relevance: list[tf.Tensor]) -> Shares:
         """The relevance of the step's inputs, from that of its outputs."""
@@ -36,7 +44,7 @@ class Backward:
         return tf.zeros_like(self.values[number], tf.float32)
 
     def _linear(self, step: Step, inputs: list[tf.Tensor], relevance: tf.Tensor) -> Shares:
-        kernel, bias = step.operation.weights()
+        kernel, bias = self.weights[step]
         site = (inputs[0], kernel, relevance, step.operation.linear)
         non_negative = step.inputs[0] in self.plan.non_negative
         match self.plan.rules[step]:
@@ -47,7 +55,7 @@ class Backward:
                 options = {"alpha": alpha, "beta": alpha - 1}
                 return [rules.alpha_beta_rule(*site, **options, non_negative=non_negative)]
             case Gamma(gamma):
-                return [rules.gamma_rule(*site, gamma=gamma, non_negative=non_negative)]
+                return [rules.gamma_rule(*site, gamma=gamma, bias=bias, non_negative=non_negative)]
             case Flat():
                 return [rules.flat_rule(*site)]
             case WSquare():

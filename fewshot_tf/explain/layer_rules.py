@@ -29,6 +29,11 @@ def pass_through(layer: Any, inputs: Any, outputs: Any, relevance: tf.Tensor) ->
     return relevance
 
 
+def identity(layer: Any, inputs: Any, outputs: Any, relevance: tf.Tensor) -> tf.Tensor:
+    """The rule for a layer that does nothing in inference, which every engine can follow."""
+    return relevance
+
+
 def registered_rule(operation: Any) -> LayerRule | None:
     kinds = (kind for kind in type(operation).__mro__ if kind in REGISTERED)
     return next((REGISTERED[kind] for kind in kinds if behaves_as(operation, kind)), None)

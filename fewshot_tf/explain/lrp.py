@@ -40,7 +40,7 @@ def propagate(
 def walk(plan: Plan, images: tf.Tensor, start: Start, bounds: Bounds | None = None) -> tf.Tensor:
     """Run the plan's steps forwards, then backwards with relevance."""
     graph = plan.graph
-    backward = Backward(plan, graph.run(tf.cast(images, tf.float32)), bounds)
+    backward = Backward(plan, tf.cast(images, tf.float32), bounds)
     result = backward.value(graph.output)
     first = tf.cast(start(result) if callable(start) else start, tf.float32)
     arrived = {graph.output: [tf.ensure_shape(first, result.shape)]}

@@ -32,21 +32,28 @@ class Plan:
     rules: dict[Step, Rule]  # of the linear steps, sums and batch normalisations
     non_negative: set[int]  # values that are, whatever the input
     gates: set[int]  # values that come from a sigmoid
+    left_off: str | None  # the final activation, if the plan stops at the logits
 
 
-def make_plan(graph: Graph, composite: str | Composite) -> Plan:
+def make_plan(graph: Graph, composite: str | Composite, *, to_logits: bool = False) -> Plan:
+    """`to_logits` leaves off a final softmax or sigmoid."""
     composite = find_composite(composite)
     graph = merge_affine(
         graph,
         fold=composite.batch_norm == "fold",
         keep=lambda operation: known.registered_rule(operation) is not None,
     )
+    left_off = None
+    if to_logits and graph.steps:
+        ending = known.activation_name(graph.steps[-1].operation)
+        if ending in ("softmax", "logsoftmax", "sigmoid"):
+            graph, left_off = graph.up_to(graph.steps[-1].inputs[0]), ending
     kinds = {step: _kind(step) for step in graph.steps}
     unknown = {type(s.operation): s.operation for s, kind in kinds.items() if kind == "unknown"}
     if unknown:
         names = ", ".join(map(describe, unknown.values()))
         raise FewShotError(f"no relevance rule for {names}: add one with fewshot_tf.register_rule")
-    return Plan(graph, composite, kinds, _rules(kinds, composite), *_signs(kinds))
+    return Plan(graph, composite, kinds, _rules(kinds, composite), *_signs(kinds), left_off)
 
 
 def describe(operation: Any) -> str:
@@ -58,8 +65,8 @@ def _kind(step: Step) -> str:
     operation = step.operation
     if isinstance(operation, Affine):
         return "linear"
-    if known.registered_rule(operation):
-        return "registered"
+    if rule := known.registered_rule(operation):
+        return "identity" if rule is known.identity else "registered"
     if is_batch_norm(operation):
         return "norm"
     if (name := known.activation_name(operation)) in known.ACTIVATIONS:
