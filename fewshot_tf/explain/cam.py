@@ -1,4 +1,4 @@
-"""Class activation maps (Zhou et al., CVPR 2016) and Grad-CAM (Selvaraju et al., ICCV 2017)."""
+"""Class activation maps (Zhou et al., CVPR 2016), for any head that has a gradient."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -37,9 +37,10 @@ def lead(classifier: "Classifier", features: tf.Tensor, target: tf.Tensor) -> tf
 def activation_map(
     graph: Graph, images: tf.Tensor, evidence: Callable[[tf.Tensor], tf.Tensor]
 ) -> tf.Tensor:
-    """The last map's channels, each weighted by its mean effect on `evidence(output)`: [B, H, W].
+    """The last map times the gradient of `evidence(output)`, summed over channels: [B, H, W].
 
-    Where the output pools maps of several depths, the results of all are added.
+    After average pooling this is CAM. Unlike Grad-CAM it does not average the gradient, which
+    would be wrong for a head that minds positions. Maps of several depths are added.
     """
     values = graph.run(images)
     numbers, top = _split_at_last_maps(graph, values)
@@ -51,7 +52,8 @@ def activation_map(
             values.update(zip(step.outputs, step([values[i] for i in step.inputs]), strict=True))
         total = evidence(tf.cast(values[graph.output], tf.float32))
     parts = [
-        tf.reduce_sum(features * tf.reduce_sum(slopes, (1, 2), keepdims=True), -1, keepdims=True)
+        tf.reduce_sum(features * slopes, -1, keepdims=True)
+        * tf.cast(tf.size(features[0, ..., 0]), features.dtype)  # the mean, not the sum, counts
         for features, slopes in zip(maps, tape.gradient(total, maps), strict=True)
     ]
     return tf.add_n([tf.image.resize(part, tf.shape(images)[1:3]) for part in parts])[..., 0]

@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ..classifier import Classifier
+from ..classifier import Classifier, Prediction
 from ..data.images import ImageFile
 from ..errors import FewShotError, require_known
 from ..heads import head_name
 from .cam import class_activation
 from .composites import DEFAULT_COMPOSITE, Composite, find_composite
 from .engines import ENGINES
-from .explanation import Evidence, Example, Explanation, Heatmap, shown_classes
-from .heatmaps import pixel_relevance
+from .explanation import SHOWN_CLASSES, Evidence, Example, Explanation, Heatmap, ranked_classes
+from .heatmaps import head_rule, pixel_relevance
+from .influence import influential_examples
 from .outputs import METHODS
 
 SHOWN_EXAMPLES = 3
@@ -41,8 +42,7 @@ class Explainer:
                 "head has: use --method lrp"
             )
         compiled = partial(tf.function, autograph=False)
-        self._features = compiled(classifier.embedder.features)
-        self._head_relevance = compiled(self._head_relevance_of)
+        self._head_relevance = compiled(head_rule(classifier.head, composite))
         self._cam = compiled(partial(class_activation, classifier))
         # Outside a graph, the errors of another engine's worker arrive as they are.
         self._lrp = compiled(self._lrp_of) if engine == "native" else self._lrp_of
@@ -51,55 +51,69 @@ class Explainer:
         """Explain the class named `target`, or the predicted one."""
         classifier = self.classifier
         picture = classifier.picture(file)
-        features = self._features(self._pixels(picture))
+        features = classifier.embedder.compiled_features(self._pixels(picture))
         answer = classifier.compiled_answer(features)
         prediction = classifier.prediction(file, **{k: v[0].numpy() for k, v in answer.items()})
+        ranked = ranked_classes(prediction, target)
         classes = tuple(
-            self._evidence(picture, features, n, prediction.probabilities[self.classes[n]])
-            for n in shown_classes(prediction, target)
+            self._evidence(prediction, picture, features, [n, *(m for m in ranked if m != n)])
+            for n in ranked[:SHOWN_CLASSES]
         )
         return Explanation(prediction, self.method, classes)
 
     def _evidence(
-        self, picture: np.ndarray, features: tf.Tensor, index: int, probability: float
+        self, prediction: Prediction, picture: np.ndarray, features: tf.Tensor, classes: list[int]
     ) -> Evidence:
-        classifier, target = self.classifier, tf.constant([index])
-        members = np.flatnonzero(classifier.support.labels == index)
-        start, support_starts = self._head_relevance(features, target)
-        support_starts = tf.gather(support_starts, members).numpy()
-        shares = influence(support_starts)
+        """For the first of `classes`."""
+        classifier, index = self.classifier, classes[0]
+        target = tf.constant([index])
 
-        def attention(shown: np.ndarray, side: int) -> Heatmap:
-            return Heatmap(shown, partial(self._attention, features, index, side))
+        def heatmap(method: str, shown: np.ndarray, example: int | None = None) -> Heatmap:
+            compute = {"lrp": self._lrp_map, "cam": self._cam_map, "attention": self._attention_map}
+            return Heatmap(shown, partial(compute[method], shown, example, features, target))
 
-        def heatmap(shown: np.ndarray, own: Any, relevance: Any, side: int) -> Heatmap:
-            if self.method == "attention":
-                return attention(shown, side)
-            if self.method == "cam":
-                return Heatmap(shown, lambda: self._cam(self._pixels(shown), target)[0])
-            tensors = tf.convert_to_tensor(own), tf.convert_to_tensor(relevance)
-            return Heatmap(shown, lambda: self._lrp(self._pixels(shown), *tensors)[0])
-
-        examples = []
-        for rank in np.argsort(-shares, kind="stable")[:SHOWN_EXAMPLES]:
-            file, own = classifier.support.files[members[rank]], classifier.features[members[rank]]
-            drawn = heatmap(classifier.picture(file), own[None], support_starts[rank][None], side=1)
-            examples.append(Example(file.name, float(shares[rank]), drawn))
-        beside = self.attends and self.method != "attention"
-        return Evidence(
-            self.classes[index],
-            probability,
-            heatmap(picture, features, start, side=0),
-            tuple(examples),
-            (attention(picture, 0), attention(examples[0].heatmap.picture, 1)) if beside else (),
+        chosen = influential_examples(classifier, features[0].numpy(), classes)[:SHOWN_EXAMPLES]
+        examples = tuple(
+            Example(file.name, share, heatmap(self.method, classifier.picture(file), member))
+            for member, share in chosen
+            for file in [classifier.support.files[member]]
         )
+        attention: tuple[Heatmap, ...] = ()
+        if self.attends and self.method != "attention":
+            first = (examples[0].heatmap.picture, chosen[0][0])
+            attention = (heatmap("attention", picture), heatmap("attention", *first))
+        label = self.classes[index]
+        probability = prediction.probabilities[label]
+        return Evidence(label, probability, heatmap(self.method, picture), examples, attention)
+
+    # Each map is of `picture`: the query, which has `features`, or else support image `example`.
+
+    def _lrp_map(
+        self, picture: np.ndarray, example: int | None, features: tf.Tensor, target: tf.Tensor
+    ) -> tf.Tensor:
+        query, support = self._head_relevance(self.classifier.state, features[None], target[None])
+        if example is None:
+            return self._lrp(self._pixels(picture), features, query[0])[0]
+        own = tf.constant(self.classifier.features[example][None])
+        return self._lrp(self._pixels(picture), own, support[0, :, example])[0]
+
+    def _cam_map(
+        self, picture: np.ndarray, example: int | None, features: tf.Tensor, target: tf.Tensor
+    ) -> tf.Tensor:
+        return self._cam(self._pixels(picture), target)[0]
+
+    def _attention_map(
+        self, picture: np.ndarray, example: int | None, features: tf.Tensor, target: tf.Tensor
+    ) -> tf.Tensor:
+        """What attention adds to each position's weight of 1. Examples get their prototype's."""
+        head: Any = self.classifier.head
+        on_query, on_prototype = head.attention(self.classifier.state, features[None])
+        weights = (on_query if example is None else on_prototype)[0, 0, target[0]]
+        size = self.classifier.model.preprocessing.size
+        return tf.image.resize(weights[..., None] - 1, (size, size))[..., 0]
 
     def _pixels(self, picture: np.ndarray) -> tf.Tensor:
         return self.classifier.embedder.resize(picture)[None]
-
-    def _head_relevance_of(self, features: tf.Tensor, target: tf.Tensor) -> tuple[Any, Any]:
-        found = self.classifier.head.relevance(self.classifier.state, features[None], target[None])
-        return found.query[0], found.support[0, 0]
 
     def _lrp_of(self, pixels: tf.Tensor, features: tf.Tensor, relevance: tf.Tensor) -> tf.Tensor:
         # A stored support image is a small copy, whose features differ a little from those that
@@ -107,17 +121,3 @@ class Explainer:
         rate = tf.math.divide_no_nan(relevance, features)
         options: dict[str, Any] = {"composite": self.composite, "engine": self.engine}
         return pixel_relevance(self.classifier, pixels, lambda found: rate * found, **options)
-
-    def _attention(self, features: tf.Tensor, index: int, side: int) -> tf.Tensor:
-        """What attention adds to each position's weight of 1. Side 1 is the prototype."""
-        classifier = self.classifier
-        head: Any = classifier.head
-        weights = head.attention(classifier.state, features[None])[side][0, 0, index]
-        size = classifier.model.preprocessing.size
-        return tf.image.resize(weights[..., None] - 1, (size, size))[..., 0]
-
-
-def influence(relevance: np.ndarray) -> np.ndarray:
-    """Each support image's share of the relevance [images, ...] that speaks for their class."""
-    totals = np.maximum(relevance, 0).reshape(len(relevance), -1).sum(1)
-    return totals / (totals.sum() or 1)

@@ -35,7 +35,7 @@ class Heatmap:
 
 @dataclass(frozen=True)
 class Example:
-    """A support image, and its share of what its class's images did for the score."""
+    """A support image. Its `share` is of the falls in its class's lead as each is left out."""
 
     name: str
     share: float
@@ -75,14 +75,14 @@ class Explanation:
         save_explanations([self], path, overwrite=overwrite)
 
 
-def shown_classes(prediction: Prediction, target: str | None) -> list[int]:
-    """The index of the target, or of the predicted class, and then those of the likeliest."""
+def ranked_classes(prediction: Prediction, target: str | None) -> list[int]:
+    """The index of the target, if there is one, and then the others' from the likeliest."""
     labels, probabilities = zip(*prediction.probabilities.items(), strict=True)
     order = np.argsort(np.negative(probabilities), kind="stable").tolist()
     if target is not None:
         require_known("class", target, labels)
         order.insert(0, labels.index(target))
-    return list(dict.fromkeys(order))[:SHOWN_CLASSES]
+    return list(dict.fromkeys(order))
 
 
 @cache

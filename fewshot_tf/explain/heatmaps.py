@@ -1,9 +1,12 @@
 """From a classifier's score back to the pixels, in pure TensorFlow, for any batch size."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import tensorflow as tf
 
+from ..heads.base import Head, Relevance
+from ..heads.trained import TrainedHead
 from .composites import DEFAULT_COMPOSITE, Composite
 from .engines import find_engine
 from .lrp import Start
@@ -35,10 +38,17 @@ def heatmaps(
             given = tf.cast(target, tf.int32)
             chosen = tf.where(given < 0, chosen, given)
         result["target"] = chosen
-        return classifier.head.relevance(classifier.state, features[None], chosen[None]).query[0]
+        rule = head_rule(classifier.head, composite)
+        return rule(classifier.state, features[None], chosen[None]).query[0]
 
     relevance = pixel_relevance(classifier, pixels, start, composite=composite, engine=engine)
     return {**result, "relevance": relevance}
+
+
+def head_rule(head: Head, composite: str | Composite) -> Callable[..., Relevance]:
+    """The paper's composites also start as the paper does, in the heads that it covers."""
+    as_published = isinstance(head, TrainedHead) and composite in ("paper", "paper-can")
+    return head.paper_relevance if as_published else head.relevance
 
 
 @tf.autograph.experimental.do_not_convert

@@ -18,7 +18,7 @@ from ..errors import FewShotError, require_known
 from .cam import activation_map
 from .composites import DEFAULT_COMPOSITE, Composite
 from .engines import find_engine
-from .explanation import Evidence, Explanation, Heatmap, shown_classes
+from .explanation import SHOWN_CLASSES, Evidence, Explanation, Heatmap, ranked_classes
 from .layer_rules import activation_name
 from .overlay import LUMA
 from .scalings import CHOICES, SCALINGS, Scaling
@@ -74,7 +74,7 @@ class KerasExplainer:
                 float(shares[index]),
                 Heatmap(picture, partial(self._map, images, self._selector(index))),
             )
-            for index in shown_classes(prediction, target)
+            for index in ranked_classes(prediction, target)[:SHOWN_CLASSES]
         )
         return Explanation(prediction, self.method, classes)
 
