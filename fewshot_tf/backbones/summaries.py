@@ -10,7 +10,8 @@ from keras import KerasTensor, layers
 
 from ..layers import serializable
 
-TEXTURE_CHANNELS = 64  # more cost quadratically and classified no better
+TEXTURE_CHANNELS = 64  # more cost quadratically and added little
+TEXTURE_RIM = 9  # a ninth of each side is left out: zero padding would put a frame on heatmaps
 TEXTURE_EPSILON = 1e-4
 
 
@@ -40,8 +41,10 @@ class Texture(layers.Layer):
     def correlations(self, maps: tf.Tensor, *, fixed_scale: bool = False) -> tf.Tensor:
         """With `fixed_scale`, gradients treat the channels' deviations as constants."""
         channels = min(maps.shape[-1], TEXTURE_CHANNELS)
-        shape = tf.shape(maps)
-        x = tf.reshape(maps[..., :channels], (shape[0], shape[1] * shape[2], channels))
+        images, rows, columns, _ = tf.unstack(tf.shape(maps))
+        top, left = rows // TEXTURE_RIM, columns // TEXTURE_RIM
+        inner = maps[:, top : rows - top, left : columns - left, :channels]
+        x = tf.reshape(inner, (images, (rows - 2 * top) * (columns - 2 * left), channels))
         x -= tf.reduce_mean(x, 1, keepdims=True)
         covariance = tf.matmul(x, x, transpose_a=True) / tf.cast(tf.shape(x)[1], x.dtype)
         scale = tf.math.rsqrt(tf.linalg.diag_part(covariance) + TEXTURE_EPSILON)

@@ -1,4 +1,4 @@
-"""The layers of a vision transformer. Tokens are [images, 1 + patches, width], class token first."""
+"""A vision transformer's layers. Tokens are [images, 1 + patches, width], class token first."""
 
 from typing import Any, NamedTuple
 
@@ -16,19 +16,20 @@ def small_normal() -> keras.Initializer:
     return keras.initializers.RandomNormal(stddev=0.02)
 
 
-def standardise(x: tf.Tensor) -> tf.Tensor:
-    """Zero mean and unit variance over the last axis, computed in float32."""
+def standardise(x: tf.Tensor, *, fixed_scale: bool = False) -> tf.Tensor:
+    """Over the last axis, in float32. With `fixed_scale`, gradients see a constant divisor."""
     exact = tf.cast(x, tf.float32)
     centred = exact - tf.reduce_mean(exact, -1, keepdims=True)
     variance = tf.reduce_mean(tf.square(centred), -1, keepdims=True)
-    return tf.cast(centred * tf.math.rsqrt(variance + NORM_EPSILON), x.dtype)
+    scale = tf.math.rsqrt(variance + NORM_EPSILON)
+    return tf.cast(centred * (tf.stop_gradient(scale) if fixed_scale else scale), x.dtype)
 
 
 def _bicubic_matrix(source: int, target: tf.Tensor) -> tf.Tensor:
-    """[target, source]: resampling along one axis, with pixel centres aligned and edges repeated."""
+    """[target, source]: resampling along one axis, pixel centres aligned and edges repeated."""
     count = tf.cast(target, tf.float32)
     at = (tf.range(count)[:, None] + 0.5) * (source / count) - 0.5
-    taps = tf.floor(at) + [-1.0, 0.0, 1.0, 2.0]
+    taps = tf.floor(at) + tf.range(-1.0, 3.0)
     gap = tf.abs(at - taps)
     near = ((CUBIC + 2) * gap - (CUBIC + 3)) * gap**2 + 1
     far = CUBIC * (((gap - 5) * gap + 8) * gap - 4)
@@ -103,7 +104,10 @@ class PatchStatistics(layers.Layer):
         return [(input_shape[0], input_shape[-1])] * 2
 
     def call(self, tokens: tf.Tensor) -> list[tf.Tensor]:
-        mean, variance = tf.nn.moments(standardise(tokens[:, 1:]), [1])
+        return self.statistics(tokens)
+
+    def statistics(self, tokens: tf.Tensor, *, fixed_scale: bool = False) -> list[tf.Tensor]:
+        mean, variance = tf.nn.moments(standardise(tokens[:, 1:], fixed_scale=fixed_scale), [1])
         return [mean, tf.sqrt(variance + NORM_EPSILON)]
 
 

@@ -26,9 +26,9 @@ class Auto(LinearHead):
 
     feature = "depths"
 
-    def __init__(self, summaries: Sequence[Sequence[Any]], **kwargs: Any) -> None:
+    def __init__(self, summaries: Sequence[tuple[str, int]], **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.summaries = Summaries({kind: width for kind, width in summaries})
+        self.summaries = Summaries(dict(summaries))
 
     @classmethod
     def for_backbone(cls, backbone: keras.Model, **options: Any) -> "Auto":
@@ -90,7 +90,7 @@ class Auto(LinearHead):
         return tf.sigmoid((nearest - state["limit"]) / state["deviation"])[..., 0]
 
     def relevance(self, state: State, queries: tf.Tensor, target: tf.Tensor) -> Relevance:
-        """Both parts sum to the query's lead for `target`, over that of the average support image."""
+        """Each part sums to the query's lead for `target`, less the average support image's."""
         queries = self.transform(queries)
         centre = state["centre"]
         dual = 2 * state["sharpness"] * tf.transpose(state["coefficients"], (0, 2, 1))

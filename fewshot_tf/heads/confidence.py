@@ -34,7 +34,7 @@ def _testable(held_out: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
 
 
 def mean_noise(held_out: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-    """[E, 1, 1]. A mean of n images looks further away by this over n, which hurts small classes."""
+    """[E, 1, 1]. A mean of n images looks too far by this over n, which hurts small classes."""
     others = _remaining(labels)
     return NOISE_REMOVED * _mean(held_out * others / (others + 1), _testable(held_out, labels))
 

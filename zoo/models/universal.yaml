@@ -5,7 +5,7 @@ preprocessing:
   size: 224
   mean: [0.485, 0.456, 0.406]
   std: [0.229, 0.224, 0.225]
-  interpolation: bilinear
+  interpolation: bicubic
 hub:
   - repository: facebook/dinov2-small
     revision: ed25f3a31f01632728cabb09d1542f84ab7b0056
