@@ -26,6 +26,7 @@ MESSY = {
     "2/.ipynb_checkpoints/copy.png": PNG,
     "__MACOSX/2/copy.png": PNG,
     "2/@eaDir/copy.png": PNG,
+    "2/b.explain-2.png": PNG,
     **dict.fromkeys([".DS_Store", "2/._b.JPG", "2/Thumbs.db", "README.txt", "2/b.json"], JUNK),
 }
 NAMES = [

@@ -35,6 +35,7 @@ _IMAGE_START = re.compile(
     re.DOTALL,
 )
 _START_BYTES = 132
+_EXPLANATION = re.compile(r"\.explain(-\d+)?\.png\Z")  # what `fstf explain` leaves among images
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
 
 
@@ -78,8 +79,8 @@ def list_images(path: Path) -> Listing:
     return listing
 
 
-def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or name.lower() in _SYSTEM_NAMES
+def _is_ignored(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _SYSTEM_NAMES or bool(_EXPLANATION.search(name))
 
 
 def _normal(name: str) -> str:
@@ -88,7 +89,7 @@ def _normal(name: str) -> str:
 
 def _walk(folder: Path, prefix: str, above: set[Path], listing: Listing) -> None:
     for entry in list(os.scandir(folder)):
-        if _is_hidden(entry.name):
+        if _is_ignored(entry.name):
             continue
         path, name = folder / entry.name, prefix + _normal(entry.name)
         if entry.is_symlink() and not path.exists():
@@ -118,7 +119,7 @@ def _list_archive(path: Path, inside: tuple[str, ...], listing: Listing) -> None
         is_folder = member.filename.endswith(("/", "\\"))
         # Nothing is left where `inside` names this very member.
         parts = whole[len(inside) :] or ([] if is_folder else whole[-1:])
-        if not parts or any(map(_is_hidden, parts)):
+        if not parts or any(map(_is_ignored, parts)):
             continue
         name, shown = "/".join(parts), "/".join((printable(path), *whole))
         listing.folders.update("/".join(parts[:end]) for end in range(1, len(parts)))

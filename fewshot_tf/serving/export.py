@@ -22,6 +22,7 @@ def export(classifier: Classifier, folder: str | Path, *, webp: bool = True) -> 
     return versions.publish(Path(folder), lambda draft: _write(classifier, draft, webp))
 
 
+@tf.autograph.experimental.do_not_convert  # tf.map_fn would rewrite the source of all it calls
 def _write(classifier: Classifier, draft: Path, webp: bool) -> None:
     signatures = Signatures(classifier, webp=webp).by_name
     requests = {k: v for k, v in example_requests(classifier.classes).items() if k in signatures}
