@@ -13,7 +13,6 @@ import tensorflow as tf
 from .linear_maps import DENSE, Convolution, Depthwise, LinearMap  # noqa: F401
 
 EPSILON = 0.01  # the papers'
-SMALL = 1e-6  # only keeps a quotient finite
 
 
 def stabilise(z: tf.Tensor, epsilon: float = EPSILON) -> tf.Tensor:
@@ -21,9 +20,9 @@ def stabilise(z: tf.Tensor, epsilon: float = EPSILON) -> tf.Tensor:
     return z + (tf.cast(z >= 0, z.dtype) * (2 * epsilon) - epsilon)
 
 
-def divide(relevance: tf.Tensor, z: tf.Tensor) -> tf.Tensor:
-    """Relevance for each unit of `z`, and none where nothing contributes."""
-    return tf.math.divide_no_nan(relevance, z)
+def divide(relevance: tf.Tensor, z: tf.Tensor, epsilon: float = 0.0) -> tf.Tensor:
+    """Relevance for each unit of `z`. Without `epsilon`, there is none where `z` is zero."""
+    return relevance / stabilise(z, epsilon) if epsilon else tf.math.divide_no_nan(relevance, z)
 
 
 def epsilon_rule(
@@ -38,7 +37,7 @@ def epsilon_rule(
 ) -> tf.Tensor:
     """In proportion to the contributions. Pass the layer's output as `z` to save computing it."""
     z = linear.apply(x, kernel, bias) if z is None else z
-    return x * linear.transpose(relevance / stabilise(z, epsilon), kernel, x)
+    return x * linear.transpose(divide(relevance, z, epsilon), kernel, x)
 
 
 def alpha_beta_rule(
@@ -135,7 +134,7 @@ def sum_rule(
     """The ε-rule for a sum of tensors. Terms that cancel exactly get equal shares."""
     total = sum(terms[1:], terms[0])
     even = relevance * tf.cast(tf.equal(total, 0), total.dtype)
-    ratio = (relevance - even) / stabilise(total, epsilon)
+    ratio = divide(relevance - even, total, epsilon)
     return [term * ratio + even / len(terms) for term in terms]
 
 

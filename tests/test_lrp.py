@@ -13,11 +13,9 @@ from fewshot_tf import FewShotError
 from fewshot_tf.backbones import build_backbone
 from fewshot_tf.backbones.graph import flatten
 from fewshot_tf.explain import any_model, layer_rules
-from fewshot_tf.explain.composites import COMPOSITES, Composite, Epsilon
+from fewshot_tf.explain.composites import COMPOSITES, Epsilon
 from fewshot_tf.explain.lrp import propagate
 from fewshot_tf.explain.plan import make_plan
-
-EXACT = Composite(Epsilon(1e-9), Epsilon(1e-9), Epsilon(1e-9))
 
 
 def itself(output):
@@ -50,7 +48,7 @@ def test_epsilon_is_gradient_times_input_through_a_nested_relu_network():
     x = 2 * (left - right) + ops.mean(left, axis=(1, 2), keepdims=True)
     model = unsettle(keras.Model(images, layers.Dense(3)(layers.GlobalMaxPooling2D()(x))))
     batch = pictures(2, 8)
-    found = propagate(model, batch, itself, composite=EXACT)
+    found = propagate(model, batch, itself, composite="epsilon")
     assert_close(found, gradient_times_input(model, batch), 1e-3)
 
 

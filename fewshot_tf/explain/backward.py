@@ -1,5 +1,6 @@
-"""One step of the backward walk: a method for each kind of step in a plan."""
+"""The backward walk, with a method for each kind of step in a plan."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,13 +15,15 @@ from .composites import AlphaBeta, Epsilon, Flat, Gamma, WSquare
 from .layer_rules import registered_rule
 from .plan import Plan
 
+Start = tf.Tensor | Callable[[tf.Tensor], tf.Tensor]
+Bounds = tuple[Any, Any]
 Shares = list[tf.Tensor | None]
 
 
 class Backward:
     """Runs the forward pass, and keeps what the way back needs."""
 
-    def __init__(self, plan: Plan, images: tf.Tensor, bounds: tuple[Any, Any] | None) -> None:
+    def __init__(self, plan: Plan, images: tf.Tensor, bounds: Bounds | None) -> None:
         self.plan, self.bounds = plan, bounds
         linear = [step for step, kind in plan.kinds.items() if kind == "linear"]
         self.weights = {step: step.operation.weights() for step in linear}  # folded only once
@@ -35,6 +38,23 @@ class Backward:
         inputs = [self.value(value) for value in step.inputs]
         return getattr(self, f"_{self.plan.kinds[step]}")(step, inputs, _one_or_all(relevance))
 
+    def spread(self, start: Start, steps: Sequence[Step]) -> dict[int, tf.Tensor]:
+        """Back from the output through these steps: the relevance of the values they start from."""
+        output = self.plan.graph.output
+        result = self.value(output)
+        first = tf.cast(start(result) if callable(start) else start, tf.float32)
+        arrived = {output: [tf.ensure_shape(first, result.shape)]}
+        for step in reversed(steps):
+            if not any(value in arrived for value in step.outputs):
+                continue  # a gate's branch
+            relevance = [
+                tf.add_n(arrived.pop(value, None) or [self.zeros(value)]) for value in step.outputs
+            ]
+            for value, share in zip(step.inputs, self(step, relevance), strict=True):
+                if share is not None:
+                    arrived.setdefault(value, []).append(share)
+        return {value: tf.add_n(shares) for value, shares in arrived.items()}
+
     def value(self, number: int) -> tf.Tensor:
         """In float32 under any precision policy, unless it is an index or a mask."""
         value = self.values[number]
@@ -42,6 +62,20 @@ class Backward:
 
     def zeros(self, number: int) -> tf.Tensor:
         return tf.zeros_like(self.values[number], tf.float32)
+
+    def box(self, number: int) -> tuple[tf.Tensor, tf.Tensor]:
+        """The bounds of a first layer's input, which the model may have rescaled."""
+        if self.bounds is None:
+            x = self.value(number)
+            axes = list(range(1, len(x.shape)))
+            low, high = tf.reduce_min(x, axes, True), tf.reduce_max(x, axes, True)
+            return tf.minimum(low, 0.0), tf.maximum(high, 0.0)
+        before, blank = self.plan.graph.up_to(number), tf.zeros_like(self.values[INPUT][:1])
+        one, other = (
+            tf.cast(before.run(blank + tf.cast(bound, tf.float32))[number], tf.float32)
+            for bound in self.bounds
+        )
+        return tf.minimum(one, other), tf.maximum(one, other)
 
     def _linear(self, step: Step, inputs: list[tf.Tensor], relevance: tf.Tensor) -> Shares:
         kernel, bias = self.weights[step]
@@ -60,7 +94,7 @@ class Backward:
                 return [rules.flat_rule(*site)]
             case WSquare():
                 return [rules.w_square_rule(*site)]
-        low, high = input_box(self.plan, step, inputs[0], self.values[INPUT], self.bounds)
+        low, high = self.box(step.inputs[0])
         return [rules.box_rule(*site, low=low, high=high)]
 
     def _norm(self, step: Step, inputs: list[tf.Tensor], relevance: tf.Tensor) -> Shares:
@@ -71,7 +105,7 @@ class Backward:
         scaled = inputs[0] * scale
         if isinstance(rule, Epsilon):
             z = scaled + shift if rule.bias else scaled
-            return [scaled * relevance / rules.stabilise(z, rule.epsilon)]
+            return [scaled * rules.divide(relevance, z, rule.epsilon)]
         return [tf.abs(scaled) * rules.divide(relevance, tf.abs(scaled) + tf.abs(shift))]
 
     def _rectifier(self, step: Step, inputs: list[tf.Tensor], relevance: tf.Tensor) -> Shares:
@@ -104,7 +138,7 @@ class Backward:
                 shares = rules.alpha_beta_sum_rule(inputs, relevance, alpha, alpha - 1)
             case Gamma(gamma):
                 terms = [x + gamma * tf.nn.relu(x) for x in inputs]
-                shares = rules.sum_rule(terms, relevance, rules.SMALL)
+                shares = rules.sum_rule(terms, relevance, 0.0)
         return _fitted(shares, inputs)
 
     def _difference(self, step: Step, inputs: list[tf.Tensor], relevance: tf.Tensor) -> Shares:
@@ -124,23 +158,6 @@ class Backward:
         rule: Any = registered_rule(step.operation)
         outputs = _one_or_all([self.value(value) for value in step.outputs])
         return keras.tree.flatten(rule(step.operation, _one_or_all(inputs), outputs, relevance))
-
-
-def input_box(
-    plan: Plan, step: Step, x: tf.Tensor, images: tf.Tensor, bounds: tuple[Any, Any] | None
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """The bounds of `x`, a first layer's input, which the model may have rescaled."""
-    if bounds is None:
-        axes = list(range(1, len(x.shape)))
-        low, high = tf.reduce_min(x, axes, keepdims=True), tf.reduce_max(x, axes, keepdims=True)
-        return tf.minimum(low, 0.0), tf.maximum(high, 0.0)
-    before = plan.graph.up_to(step.inputs[0])
-    blank = tf.zeros_like(images[:1])
-    one, other = (
-        tf.cast(before.run(blank + tf.cast(bound, tf.float32))[before.output], tf.float32)
-        for bound in bounds
-    )
-    return tf.minimum(one, other), tf.maximum(one, other)
 
 
 def _one_or_all(tensors: list[tf.Tensor]) -> Any:

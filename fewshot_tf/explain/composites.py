@@ -4,19 +4,22 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..errors import FewShotError, require_known
-from ..rules import EPSILON, SMALL
+from ..rules import EPSILON
 
 
 @dataclass(frozen=True)
 class Epsilon:
-    """In proportion to the contributions. With `bias`, the bias keeps its share."""
+    """In proportion to the contributions. With `bias`, the bias keeps its share.
 
-    epsilon: float = SMALL
+    Any fixed `epsilon` is large for some network, so by default only exact zeros are guarded.
+    """
+
+    epsilon: float = 0.0
     bias: bool = True
 
     def __post_init__(self) -> None:
-        if not self.epsilon > 0:
-            raise FewShotError(f"epsilon is {self.epsilon}: make it positive")
+        if not self.epsilon >= 0:
+            raise FewShotError(f"epsilon is {self.epsilon}: make it zero or more")
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,7 @@ class Composite:
 
     convolution: Rule
     sums: SumRule
-    dense: Rule = Epsilon()  # noqa: RUF009
+    dense: Rule = Epsilon()
     first: Rule | None = None
     upper: SumRule | None = None
     upper_share: float = 0.25

@@ -9,6 +9,7 @@ from ..backbones.folding import Affine, is_batch_norm, merge_affine
 from ..backbones.graph import INPUT, Graph, Step, behaves_as
 from ..errors import FewShotError
 from ..linear_maps import Convolution
+from . import attention_rules  # noqa: F401  (registers the rules of our own layers)
 from . import layer_rules as known
 from .composites import Composite, Epsilon, Rule, find_composite
 

@@ -9,11 +9,15 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from ..errors import FewShotError
+from ..errors import FewShotError, require_known
+from ..explain.engines import ENGINES
+from ..explain.innvestigate import relation
+from ..explain.innvestigate.environment import find_python
 from ..heads import Head, head_name
 from ..heads.base import Trace
 from ..heads.trained import TrainedHead
 from ..layers import serializable
+from ..settings import Settings
 from .batches import Batch
 from .episodic import Episodic
 
@@ -48,10 +52,21 @@ class Guided(Episodic):
         super().__init__(backbone, head, classes, **kwargs)
         if lrp:
             require_guidable(head_name(head), type(head))
+        require_known("engine", engine, ENGINES)
+        if engine == "innvestigate":
+            relation.require_relationnet(head_name(head))
         self.lrp, self.engine = lrp, engine
         self.plain_weight, self.guided_weight = plain_weight, guided_weight
 
+    @classmethod
+    def check(cls, settings: Settings, domains: int) -> None:
+        if settings.engine == "innvestigate":
+            relation.require_relationnet(settings.head["name"])
+            find_python()
+
     def feature_relevance(self, trace: Trace) -> tf.Tensor:
+        if self.engine == "innvestigate":
+            return relation.feature_relevance(self.head, trace)
         return self.head.feature_relevance(trace)
 
     def head_loss(self, trace: Trace, batch: Batch, training: bool) -> tf.Tensor:

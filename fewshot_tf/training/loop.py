@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from .. import progress
 from ..errors import FewShotError
+from ..explain.innvestigate.process import WORKER
 from ..settings import Settings
 from ..storage import staged
 from .batches import TrainingData
@@ -58,7 +59,7 @@ def run_epochs(
     board = tf.summary.create_file_writer(str(run.path / "logs"))
     remaining = (settings.epochs - done) * steps
     clock: list[float] = []
-    with progress.task(f"Training {run.path}", remaining) as advance:
+    with progress.task(f"Training {run.path}", remaining) as advance, WORKER.plain_errors():
         for epoch in range(done + 1, settings.epochs + 1):
             learner.reset_metrics()
             started = time.perf_counter()

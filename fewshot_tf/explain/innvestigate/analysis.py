@@ -75,7 +75,8 @@ class Analysis:
             inputs = [values[value] for value in node["inputs"]]
             build = self._sum if node["layer"] == "Add" else self._layer
             values[node["output"]] = build(node, inputs)
-        model = tf.keras.Model(values[0], values[graph["output"]])
+        ends = [layers.Flatten()(values[value]) for value in graph["outputs"]]
+        model = tf.keras.Model(values[0], layers.Concatenate()(ends) if ends[1:] else ends[0])
         start = layers.Input(model.output.shape[1:])
         (relevance,) = Analyser(model, self.mappings, start)._create_analysis(model)
         self.run = backend.function([model.input, start, self.low, self.high], relevance)
@@ -112,6 +113,8 @@ class Analysis:
     def _rule(self, name: str, **options: Any) -> Any:
         if name in ("AlphaBeta", "ZPlus"):
             return partial(rules.AlphaBetaIgnoreBiasRule, **options)
+        if name == "Epsilon" and not options["epsilon"]:
+            return partial(rules.ZRule, bias=options["bias"])
         kind = {
             "Epsilon": rules.EpsilonRule,
             "Gamma": GammaRule,

@@ -31,7 +31,23 @@ _COPIED = {  # the layers that both versions have, with the settings that matter
 }
 
 
-def describe_nodes(plan: Plan) -> list[dict[str, Any]]:
+def split_off_summaries(plan: Plan) -> tuple[list[Step], list[Step]]:
+    """The network proper, and the final weightless steps that follow a registered rule.
+
+    Those, such as a backbone's texture summaries, stay native as a head does.
+    """
+    body, summaries, summarised = [], [], set[int]()
+    for step, kind in plan.kinds.items():
+        if kind == "registered" or summarised.intersection(step.inputs):
+            summaries.append(step)
+            summarised.update(step.outputs)
+        else:
+            body.append(step)
+    weighted = any(getattr(step.operation, "weights", None) for step in summaries)
+    return (body, summaries) if body and not weighted else (list(plan.graph.steps), [])
+
+
+def describe_nodes(plan: Plan, steps: list[Step]) -> list[dict[str, Any]]:
     """Refuses, by name, what iNNvestigate cannot express."""
     if plan.composite.batch_norm == "share":
         raise FewShotError(
@@ -39,7 +55,7 @@ def describe_nodes(plan: Plan) -> list[dict[str, Any]]:
             "use --engine native"
         )
     nodes = []
-    for step in plan.graph.steps:
+    for step in steps:
         node = _node(step, plan)
         if node is None or len(set(step.inputs)) < len(step.inputs):
             raise FewShotError(

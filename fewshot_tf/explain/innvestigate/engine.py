@@ -1,18 +1,17 @@
 """`propagate`, with iNNvestigate doing the work."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from ...backbones.graph import Graph, flatten
+from ...backbones.graph import INPUT, flatten
 from ...errors import FewShotError
-from ..backward import input_box
+from ..backward import Backward, Bounds, Start
 from ..composites import DEFAULT_COMPOSITE, Composite, ZBox
-from ..lrp import Bounds, Start
-from ..plan import Plan, make_plan
-from .description import Statistics, current_weights, describe_nodes
+from ..plan import make_plan
+from .description import Statistics, current_weights, describe_nodes, split_off_summaries
 from .environment import find_python
 from .process import WORKER
 
@@ -34,20 +33,21 @@ def propagate(
     ones. No gradient flows through the result.
     """
     plan = make_plan(flatten(model, output), composite)
-    nodes = describe_nodes(plan)
+    body, summaries = split_off_summaries(plan)
+    nodes = describe_nodes(plan, body)
     find_python()
     images = tf.cast(images, tf.float32)
-    if callable(start):
-        start = start(tf.cast(_result(plan.graph, images), tf.float32))
+    native = Backward(plan, images, bounds)
+    starts = native.spread(start, summaries)
     tensors = [
         images,
-        tf.cast(start, tf.float32),
-        *_box(plan, images, bounds),
+        tf.concat([tf.reshape(part, (tf.shape(images)[0], -1)) for part in starts.values()], 1),
+        *_box(native),
         *current_weights(plan, statistics or {}),
     ]
 
     def analyse(*arrays: np.ndarray) -> np.ndarray:
-        graph = {"nodes": nodes, "output": plan.graph.output, "shape": arrays[0].shape[1:]}
+        graph = {"nodes": nodes, "outputs": list(starts), "shape": arrays[0].shape[1:]}
         return WORKER.analyse(graph, arrays)
 
     if tf.executing_eagerly():  # where an error can reach the caller as it is
@@ -56,15 +56,9 @@ def propagate(
     return tf.ensure_shape(relevance, images.shape)
 
 
-def _result(graph: Graph, images: tf.Tensor) -> tf.Tensor:
-    return graph.run(images)[graph.output]
-
-
-def _box(plan: Plan, images: tf.Tensor, bounds: Bounds | None) -> Any:
-    boxed = [step for step, rule in plan.rules.items() if rule == ZBox()]
-    if not boxed:
-        return [tf.zeros([1] * len(images.shape))] * 2
-    if len({step.inputs for step in boxed}) > 1:
+def _box(native: Backward) -> Sequence[tf.Tensor]:
+    boxed = {step.inputs[0] for step, rule in native.plan.rules.items() if rule == ZBox()}
+    if len(boxed) > 1:
         raise FewShotError("iNNvestigate takes z-box bounds for one input: use --engine native")
-    x = _result(plan.graph.up_to(boxed[0].inputs[0]), images)
-    return input_box(plan, boxed[0], x, images, bounds)
+    unused = tf.zeros([1] * len(native.values[INPUT].shape))
+    return native.box(*boxed) if boxed else (unused, unused)

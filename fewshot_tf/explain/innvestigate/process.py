@@ -6,7 +6,7 @@ import json
 import subprocess
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from .environment import find_python
 class Worker:
     def __init__(self) -> None:
         self.process: Any = None
+        self.failure: FewShotError | None = None  # of the latest request
         self._lock = threading.Lock()
         self._graphs: dict[str, int] = {}
 
@@ -27,6 +28,7 @@ class Worker:
         """Relevance through this graph, which the worker is sent only the first time."""
         key = json.dumps(graph)
         with self._lock:
+            self.failure = None
             if self.process is None:
                 self._start()
             request = {} if key in self._graphs else {"graph": graph}
@@ -35,13 +37,24 @@ class Worker:
                 wire.send(self.process.stdin, {"number": number, **request}, arrays)
                 return wire.receive(self.process.stdout)[1][0]
             except (EOFError, OSError) as error:
-                raise FewShotError(
+                self.failure = FewShotError(
                     f"the iNNvestigate worker stopped ({self.stop()}): "
                     "try again, or use --engine native"
-                ) from error
+                )
+                raise self.failure from error
             except BaseException:
                 self.stop()  # half a message may be left in the pipes
                 raise
+
+    @contextlib.contextmanager
+    def plain_errors(self) -> Iterator[None]:
+        """Around a compiled function, which would wrap the worker's failure in a traceback."""
+        try:
+            yield
+        except Exception as error:
+            if self.failure and str(self.failure) in str(error):
+                raise self.failure from None
+            raise
 
     def stop(self) -> str:
         """End the process, and say how it ended. The next request starts another."""
