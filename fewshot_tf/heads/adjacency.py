@@ -1,11 +1,12 @@
 """The GNN's edges: a small network turns |xᵢ − xⱼ| into how much node i listens to node j."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
 
 from ..layers import BatchNorm
+from .axes import as_batch
 from .trained import NormMode, built, dense
 
 EDGE_WIDTHS = (192, 192, 96, 96)
@@ -36,6 +37,34 @@ def counted_norm(name: str, width: int) -> CountedNorm:
     return built(CountedNorm(dtype="float32", name=name), width)
 
 
+class Edges(NamedTuple):
+    """The P distinct pairs of nodes. Those among the first k nodes come before any other.
+
+    The first, (0, 0), stands for every node's edge to itself, which counts in the statistics.
+    """
+
+    ends: tf.Tensor  # [P, 2]
+    counts: tf.Tensor  # [P, E, G], how many directed edges each pair stands for
+    lookup: tf.Tensor  # [V, V], each edge's pair
+    mask: tf.Tensor  # [E, 1, V, V], large for an edge to the node itself or to padding
+
+
+def edges_of(present: tf.Tensor, graphs: tf.Tensor) -> Edges:
+    """`present` [E, V] is 0 for padding."""
+    size = tf.shape(present)[1]
+    rows, columns = tf.range(size)[:, None], tf.range(size)[None]
+    ends = tf.where((rows > columns) | tf.equal(rows + columns, 0))
+    both = tf.reduce_prod(tf.gather(tf.transpose(present), ends[1:]), 1)
+    counts = tf.concat([tf.reduce_sum(present, 1)[None], 2 * both], 0)
+    high, low = tf.maximum(rows, columns), tf.minimum(rows, columns)
+    return Edges(
+        ends,
+        tf.tile(counts[:, :, None], (1, 1, graphs)),
+        tf.where(high > low, 1 + high * (high - 1) // 2 + low, 0),
+        MASKED * (1 - (1 - tf.eye(size)) * present[:, None, None]),
+    )
+
+
 class Adjacency(keras.layers.Layer):
     """Each pair of nodes is computed once, since |xᵢ − xⱼ| is symmetric."""
 
@@ -50,54 +79,35 @@ class Adjacency(keras.layers.Layer):
         self.built = True
 
     def matrix(
-        self, nodes: tf.Tensor, present: tf.Tensor, mode: NormMode, shared: tf.Tensor | None = None
+        self, nodes: tf.Tensor, edges: Edges, mode: NormMode, shared: tf.Tensor | None = None
     ) -> tf.Tensor:
         """Nodes [E, G, V, D] to [E, G, V, V], each row summing to 1.
 
-        `present` [E, V] is 0 for padding. The edges among the first `shared` nodes are computed
-        in an episode's first graph only, and used in all.
+        The edges among the first `shared` nodes are computed in an episode's first graph only.
         """
-        graphs, size = tf.shape(nodes)[1], tf.shape(nodes)[2]
-        later, earlier, lookup = _pairs(size)
-        both = tf.gather(tf.transpose(present), later) * tf.gather(tf.transpose(present), earlier)
-        counts = tf.concat([tf.reduce_sum(present, 1)[None], 2 * both[1:]], 0)[:, :, None]
-        by_node = tf.transpose(nodes, (2, 0, 1, 3))  # gathering then copies long runs
-
-        def gaps(source: tf.Tensor, pairs: slice) -> tf.Tensor:
-            gap = tf.gather(source, later[pairs]) - tf.gather(source, earlier[pairs])
-            return tf.reshape(tf.abs(gap), (-1, nodes.shape[-1]))
-
-        in_each = tf.repeat(counts, graphs, 2)
+        by_node, counts = tf.transpose(nodes, (2, 0, 1, 3)), edges.counts  # to gather long runs
         if shared is None:
-            flat = self._logits(gaps(by_node, slice(None)), _flat(in_each), mode)
+            flat = self._logits(_gaps(by_node, edges.ends), counts, mode)
         else:
             end = 1 + shared * (shared - 1) // 2
-            common, own = gaps(by_node[:, :, :1], slice(end)), gaps(by_node, slice(end, None))
-            weights = tf.concat([_flat(tf.reduce_sum(in_each[:end], 2)), _flat(in_each[end:])], 0)
-            flat = self._logits(tf.concat([common, own], 0), weights, mode)
-            boundary = tf.shape(common)[0]
-            flat = tf.concat([tf.repeat(flat[:boundary], graphs), flat[boundary:]], 0)
-        logits = tf.transpose(tf.gather(tf.reshape(flat, tf.shape(in_each)), lookup), (2, 3, 0, 1))
-        allowed = (1 - tf.eye(size)) * present[:, None, None]
-        return tf.nn.softmax(logits - MASKED * (1 - allowed))
+            common = _gaps(by_node[:, :, :1], edges.ends[:end])
+            gaps = tf.concat([common, _gaps(by_node, edges.ends[end:])], 0)
+            weights = tf.concat([_flat(tf.reduce_sum(counts[:end], 2)), _flat(counts[end:])], 0)
+            once, each = tf.split(self._logits(gaps, weights, mode), [tf.shape(common)[0], -1])
+            flat = tf.concat([_flat(tf.tile(once[:, None], (1, tf.shape(nodes)[1]))), each], 0)
+        logits = tf.gather(tf.reshape(flat, tf.shape(counts)), edges.lookup)
+        return tf.nn.softmax(tf.transpose(logits, (2, 3, 0, 1)) - edges.mask)
 
-    def _logits(self, edges: tf.Tensor, counts: tf.Tensor, mode: NormMode) -> tf.Tensor:
+    def _logits(self, gaps: tf.Tensor, counts: tf.Tensor, mode: NormMode) -> tf.Tensor:
         for product, norm in zip(self.products, self.norms, strict=True):
-            edges = tf.nn.leaky_relu(norm(product(edges), counts, **mode), LEAK)
-        return _flat(self.last(edges))
+            gaps = tf.nn.leaky_relu(norm(product(gaps), counts, **mode), LEAK)
+        return _flat(self.last(gaps))
 
 
 def _flat(tensor: tf.Tensor) -> tf.Tensor:
     return tf.reshape(tensor, [-1])
 
 
-def _pairs(size: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """Both ends of each pair, and each (i, j)'s place in that list.
-
-    It starts with (0, 0), which stands for every node's edge to itself: these are masked, but
-    count in the statistics. The pairs among the first k nodes come before any other.
-    """
-    rows, columns = tf.meshgrid(tf.range(size), tf.range(size), indexing="ij")
-    ends = tf.cast(tf.where((rows > columns) | tf.equal(rows + columns, 0)), tf.int32)
-    high, low = tf.maximum(rows, columns), tf.minimum(rows, columns)
-    return ends[:, 0], ends[:, 1], tf.where(high > low, 1 + high * (high - 1) // 2 + low, 0)
+def _gaps(by_node: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
+    later, earlier = tf.unstack(ends, 2, axis=1)
+    return as_batch(tf.abs(tf.gather(by_node, later) - tf.gather(by_node, earlier)), 1)

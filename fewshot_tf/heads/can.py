@@ -100,7 +100,7 @@ class CAN(TrainedHead):
 
     def loss(self, scores: tf.Tensor, truth: tf.Tensor) -> tf.Tensor:
         """The local loss, for logits with or without an axis of positions."""
-        if scores.shape.rank > truth.shape.rank:
+        if len(scores.shape) > len(truth.shape):
             truth = tf.broadcast_to(truth[:, :, None], tf.shape(scores))
         return LOCAL_WEIGHT * super().loss(scores, truth)
 

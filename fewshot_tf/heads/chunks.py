@@ -8,6 +8,7 @@ import tensorflow as tf
 VALUES_AT_ONCE = 8_000_000  # in a chunk's largest tensor
 
 
+@tf.autograph.experimental.do_not_convert
 def in_chunks(work: Callable[..., Any], cost: tf.Tensor, like: Any, *per_query: tf.Tensor) -> Any:
     """`work(*per_query)`, where all tensors start with [E, Q] and the queries are independent.
 

@@ -7,7 +7,8 @@ import tensorflow as tf
 from ..errors import FewShotError
 from ..layers import serializable
 from ..rules import epsilon_rule, stabilise
-from .adjacency import EDGE_WIDTHS, LEAK, Adjacency, counted_norm
+from .adjacency import EDGE_WIDTHS, LEAK, Adjacency, counted_norm, edges_of
+from .axes import as_batch, with_axes
 from .base import Relevance, State, Trace, share_among_support, without_absent_classes
 from .trained import (
     GUIDED_PASS,
@@ -68,8 +69,8 @@ class GNN(BatchModeHead):
         supports, present = tf.shape(labels)[1], tf.reduce_sum(labels, 2)
         images = tf.concat([state["support"], queries], 1)
         counts = tf.concat([present, tf.ones(tf.shape(queries)[:2])], 1)
-        embedded = self.embedding_norm(self.embedding(_rows(images)), counts, **mode)
-        embedded = _like(embedded, images)
+        embedded = self.embedding_norm(self.embedding(as_batch(images, 1)), counts, **mode)
+        embedded = with_axes(embedded, tf.shape(images)[:-1])
         grouped = self._grouped(embedded[:, supports:])
         graphs, extra = tf.shape(grouped)[1], [0, self._queries_in_a_graph]
         trace = {
@@ -133,15 +134,16 @@ class GNN(BatchModeHead):
         """Every node's "outputs", with each layer's adjacency and input."""
         nodes, present, trace = tf.concat([features, graphs["labels"]], -1), graphs["present"], {}
         counts = tf.repeat(present[:, None], tf.shape(nodes)[1], 1)
+        edges = edges_of(present, tf.shape(nodes)[1])
         for layer in range(LAYERS):
-            adjacency = self.adjacencies[layer].matrix(nodes, present, mode, shared[layer])
+            adjacency = self.adjacencies[layer].matrix(nodes, edges, mode, shared[layer])
             inputs = tf.concat([nodes, tf.matmul(adjacency, nodes)], -1)
             trace |= {f"adjacency{layer}": adjacency, f"inputs{layer}": inputs}
-            outputs = self.convolutions[layer](_rows(inputs))
+            outputs = self.convolutions[layer](as_batch(inputs, 1))
             if layer < LAYERS - 1:
                 grown = tf.nn.leaky_relu(self.norms[layer](outputs, counts, **mode), LEAK)
-                nodes = tf.concat([nodes, _like(grown, nodes)], -1)
-        return {**trace, "outputs": _like(outputs, nodes)}
+                nodes = tf.concat([nodes, with_axes(grown, tf.shape(nodes)[:-1])], -1)
+        return {**trace, "outputs": with_axes(outputs, tf.shape(nodes)[:-1])}
 
     def _to_embeddings(self, trace: Trace, relevance: tf.Tensor, conserve: bool) -> tf.Tensor:
         """The ε-rule, with the edges held constant.
@@ -158,12 +160,3 @@ class GNN(BatchModeHead):
             sources = reached if conserve else reached[-1:]
             relevance = tf.add_n([each[..., width - GROWTH : width] for each in sources])
         return tf.add_n([each[..., :EMBEDDING] for each in reached])
-
-
-def _rows(tensor: tf.Tensor) -> tf.Tensor:
-    return tf.reshape(tensor, (-1, tensor.shape[-1]))
-
-
-def _like(rows: tf.Tensor, other: tf.Tensor) -> tf.Tensor:
-    """Give rows the leading axes of `other`."""
-    return tf.reshape(rows, [*tf.unstack(tf.shape(other)[:-1]), rows.shape[-1]])

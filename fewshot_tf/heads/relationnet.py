@@ -10,6 +10,7 @@ from ..errors import FewShotError
 from ..layers import BatchNorm, he_out, plain_uniform, serializable
 from ..linear_maps import Convolution
 from ..rules import divide, epsilon_rule, z_plus_rule
+from .axes import as_batch, with_axes
 from .base import Relevance, State, Trace, class_means, share_among_support, without_absent_classes
 from .refinement import refine_most_confident
 from .trained import (
@@ -111,7 +112,7 @@ class RelationNet(BatchModeHead):
             tf.repeat(prototypes[:, None], tf.shape(queries)[1], 1),
             tf.repeat(queries[:, :, None], tf.shape(prototypes)[1], 2),
         ]
-        return tf.concat([_as_batch(half) for half in halves], -1)
+        return tf.concat([as_batch(half, 3) for half in halves], -1)
 
     def feature_relevance(self, trace: Trace) -> tf.Tensor:
         """Shaped as `pairs`. No gradient flows through it."""
@@ -148,7 +149,7 @@ class RelationNet(BatchModeHead):
         return tf.split(self.convolutions[0].kernel, 2, axis=2)
 
     def _convolve(self, maps: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        return _with_axes(self.linear.apply(_as_batch(maps), kernel), tf.shape(maps)[:2])
+        return with_axes(self.linear.apply(as_batch(maps, 3), kernel), tf.shape(maps)[:2])
 
     def _relate(self, convolved: tf.Tensor, mode: NormMode) -> Trace:
         """The module after its first convolution, with each layer's input; "raw" is [pairs, 1]."""
@@ -192,10 +193,10 @@ class RelationNet(BatchModeHead):
         """Back through the first convolution, to the query and to the target's support."""
 
         def shares(maps: tf.Tensor, ratio: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-            back = self.linear.transpose(_as_batch(ratio), kernel, _as_batch(maps))
+            back = self.linear.transpose(as_batch(ratio, 3), kernel, as_batch(maps, 3))
             return maps * tf.reshape(back, tf.shape(maps))
 
-        ratio = _with_axes(ratio, tf.concat([tf.shape(target), tf.shape(state["labels"])[2:]], 0))
+        ratio = with_axes(ratio, tf.concat([tf.shape(target), tf.shape(state["labels"])[2:]], 0))
         prototypes = tf.gather(state["prototypes"], target, batch_dims=1)
         of_prototype = shares(prototypes, of_target(ratio, target), kernels[0])
         return Relevance(
@@ -204,16 +205,8 @@ class RelationNet(BatchModeHead):
         )
 
 
-def _as_batch(maps: tf.Tensor) -> tf.Tensor:
-    return tf.reshape(maps, (-1, *maps.shape[-3:]))
-
-
-def _with_axes(batch: tf.Tensor, leading: tf.Tensor) -> tf.Tensor:
-    return tf.reshape(batch, [*tf.unstack(leading), *batch.shape[1:]])
-
-
 def _pair_sums(prototypes: tf.Tensor, queries: tf.Tensor) -> tf.Tensor:
-    return _as_batch(prototypes[:, None] + queries[:, :, None])
+    return as_batch(prototypes[:, None] + queries[:, :, None], 3)
 
 
 def _pool(maps: tf.Tensor) -> tf.Tensor:

@@ -42,6 +42,7 @@ class Episodic(Learner):
     def objective(self, batch: Batch) -> Logs:
         return self.episode_logs(batch, training=True)
 
+    @tf.autograph.experimental.do_not_convert
     def episode_logs(self, batch: Batch, training: bool) -> Logs:
         trace = self.head.trace(*self.adapted(batch, training), training=training)
         truth, loss = batch["query_labels"], self.head_loss(trace, batch, training)

@@ -13,17 +13,22 @@ from ..models import Model
 from ..options import option_names, require_options
 from ..settings import Settings
 from .episodic import Episodic
+from .feature_wise import FeatureWise
 from .guided import Guided, require_guidable
 from .ldp import LDP
 from .learner import Learner
+from .lft import LFT
 from .optimizers import build_optimizer
 from .supervised import Supervised
 
 LEARNERS: dict[str, type[Learner]] = {
     "episodic": Episodic,
+    "ft": FeatureWise,
     "ldp": LDP,
+    "lft": LFT,
     "supervised": Supervised,
 }
+AMOUNTS = ("backbone_rate", "plain_weight", "guided_weight", "noisy_momentum", "theta_rate")
 
 
 def _options(section: dict[str, Any]) -> dict[str, Any]:
@@ -63,6 +68,10 @@ def head_options(settings: Settings) -> dict[str, Any]:
 def check_learner(settings: Settings, domains: int) -> None:
     kind = learner_class(settings)
     require_options("learner option", _options(settings.learner), kind)
+    for name in AMOUNTS:
+        value = settings.learner.get(name)
+        if value is not None and not (type(value) in (int, float) and value >= 0):
+            raise FewShotError(f"learner.{name} must be a number of at least 0, not {value!r}")
     if settings.lrp:
         require_known("head", settings.head["name"], HEADS)
         require_guidable(settings.head["name"], HEADS[settings.head["name"]])

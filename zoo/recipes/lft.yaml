@@ -1,0 +1,8 @@
+description: Feature-wise noise learnt over several --data domains (Tseng et al., ICLR 2020).
+extends: relationnet
+learner: {name: lft}
+demo:
+  learner: {one_domain: true}
+  episodes: 25
+  shots: 3
+  queries: 3
