@@ -3,7 +3,7 @@
 import keras
 from keras import KerasTensor, layers
 
-from ..layers import BatchNorm, he_out
+from ..layers import BatchNorm, Conv2D, he_out
 from .summaries import join_depths, textures
 
 
@@ -20,7 +20,7 @@ def conv_norm(
     """A convolution with symmetric padding, then batch normalisation."""
     if padded and stride > 1 and kernel > 1:  # "same" pads a strided convolution on one side only
         x = layers.ZeroPadding2D(kernel // 2, name=f"{name}_pad")(x)
-    x = layers.Conv2D(
+    x = Conv2D(
         width,
         kernel,
         stride,

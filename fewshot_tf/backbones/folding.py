@@ -10,7 +10,7 @@ import keras
 import tensorflow as tf
 from keras import layers
 
-from ..layers import BatchNorm
+from ..layers import BatchNorm, Conv2D
 from ..linear_maps import DENSE, Convolution, Depthwise, LinearMap
 from .graph import Graph, Step, behaves_as, flatten
 
@@ -131,7 +131,7 @@ def _linear_map(layer: Any) -> Any:
         return None
     if behaves_as(layer, layers.Dense):
         return DENSE
-    convolution = behaves_as(layer, layers.Conv2D, layers.DepthwiseConv2D)
+    convolution = behaves_as(layer, layers.Conv2D, Conv2D, layers.DepthwiseConv2D)
     if not convolution or layer.data_format != "channels_last":
         return None
     window = (tuple(layer.strides), layer.padding.upper(), tuple(layer.dilation_rate))
