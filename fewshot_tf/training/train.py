@@ -52,7 +52,7 @@ def train(
         settings = replace(settings, pretrain=None)
     for stage in filter(None, (settings, settings.pretrain)):
         _check(stage, domains, validation)
-    model = _starting_model(settings, init, out)
+    model = starting_model(settings, init, out)
     identity = {
         "settings": asdict(settings),
         "data": [fingerprint(domain) for domain in domains],
@@ -73,7 +73,7 @@ def train(
                 support_from=support_from,
                 resume=True,
             )
-            model = _starting_model(settings, load_model(first), out)
+            model = starting_model(settings, load_model(first), out)
         _optimise(model, settings, domains, validation, run)
         trained_on = [domain.name for domain in domains]
         model = replace(model, about={**model.about, "trained_on": trained_on})
@@ -96,7 +96,7 @@ def _check(settings: Settings, domains: Sequence[ImageSet], validation: ImageSet
         raise FewShotError(f"{shortage}; choose another --val, or leave it out")
 
 
-def _starting_model(settings: Settings, init: Model | None, out: Path) -> Model:
+def starting_model(settings: Settings, init: Model | None, out: str | Path) -> Model:
     """The run's model in float32, before training."""
     if init and init.backbone_name != settings.backbone:
         raise FewShotError(
@@ -146,7 +146,7 @@ def _optimise(
         if validation is None:
             return {}
         learner.copy_into(model)
-        accuracy, ci95 = mean_interval(_validation_accuracies(model, settings, validation))
+        accuracy, ci95 = mean_interval(validation_accuracies(model, settings, validation))
         return {"val_accuracy": accuracy, "val_ci95": ci95}
 
     history = run_epochs(learner, data, settings, steps, run, validate)
@@ -163,7 +163,7 @@ def _steps_per_epoch(settings: Settings, images: int) -> int:
     return -(-episodes // settings.episodes_per_step)
 
 
-def _validation_accuracies(model: Model, s: Settings, validation: ImageSet) -> np.ndarray:
+def validation_accuracies(model: Model, s: Settings, validation: ImageSet) -> np.ndarray:
     head = model.head()
     drawn = draw_episodes(validation, s.ways, s.shots, s.queries, s.validation_episodes, s.seed)
     embedder = Embedder(model, head.feature, crop=True)
