@@ -94,5 +94,5 @@ class Conv2D(keras.layers.Conv2D):
     """Keras' layer through `convolve`."""
 
     def convolution_op(self, inputs: tf.Tensor, kernel: Any) -> tf.Tensor:
-        kernel = keras.ops.convert_to_tensor(kernel, self.compute_dtype)
+        kernel = tf.convert_to_tensor(keras.ops.convert_to_tensor(kernel, self.compute_dtype))
         return convolve(inputs, kernel, self.strides[0], self.padding.upper())
