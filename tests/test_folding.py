@@ -64,7 +64,7 @@ def test_mixed_precision_is_kept():
 
 
 def test_what_cannot_be_flattened_is_explained():
-    with pytest.raises(FewShotError, match="several outputs.*early"):
+    with pytest.raises(FewShotError, match=r"several outputs.*early"):
         folded_forward(tangle())
     with pytest.raises(FewShotError, match="unknown output 'map'"):
         folded_forward(plain_cnn(), "map")

@@ -68,7 +68,7 @@ def test_what_it_cannot_express_is_refused_by_name():
     with pytest.raises(FewShotError, match="paper-can"):
         engine.propagate(plain_cnn(), pictures(1, 12), itself, composite="paper-can")
     model = keras.Sequential([keras.Input((4, 4, 3)), layers.DepthwiseConv2D(3, name="each")])
-    with pytest.raises(FewShotError, match="DepthwiseConv2D 'each'.*--engine native"):
+    with pytest.raises(FewShotError, match=r"DepthwiseConv2D 'each'.*--engine native"):
         engine.propagate(model, pictures(1, 4), itself)
 
 

@@ -126,7 +126,7 @@ class Squaring(layers.Dense):
 def test_unknown_layers_are_named_until_they_have_a_rule(monkeypatch):
     inner, images = plain_cnn(), pictures(1, 12)
     model = keras.Sequential([keras.Input((12, 12, 3)), Mirror(name="looking_glass"), inner])
-    with pytest.raises(FewShotError, match="Mirror 'looking_glass'.*register_rule"):
+    with pytest.raises(FewShotError, match=r"Mirror 'looking_glass'.*register_rule"):
         fewshot_tf.lrp(model, images)
     monkeypatch.setitem(layer_rules.REGISTERED, Mirror, None)  # so that it is removed afterwards
     fewshot_tf.register_rule(Mirror, lambda layer, x, y, relevance: relevance[:, :, ::-1])

@@ -15,7 +15,7 @@ INPUT = 0  # values are numbered; this one is the model's input
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """One use of a layer or operation. `arguments` is its symbolic (args, kwargs), if it has any."""
+    """One use of a layer or operation. `arguments` is its symbolic (args, kwargs), if any."""
 
     operation: Any
     inputs: tuple[int, ...]

@@ -70,7 +70,7 @@ Rule = SumRule | Flat | WSquare | ZBox
 class Composite:
     """A rule for each kind and depth of layer.
 
-    `first` replaces the rule of layers that see the input. `upper` replaces `convolution` and
+    `first` replaces the rule of convolutions that see the input. `upper` replaces `convolution` and
     `sums` in the last `upper_share` of the convolutions. Batch normalisation is folded into the
     layer before it, or passes relevance unchanged, or keeps the share of its shift.
     """

@@ -94,18 +94,15 @@ def _rules(kinds: dict[Step, str], composite: Composite) -> dict[Step, Rule]:
     rules: dict[Step, Rule] = {}
     for step, kind in kinds.items():
         upper = composite.upper if depths[step.outputs[0]] > lower_depth else None
-        if kind == "linear" and composite.first and step.inputs[0] in raw:
+        own = upper or composite.convolution
+        if _is_convolution(step) and composite.first and step.inputs[0] in raw:
             rules[step] = composite.first
         elif kind == "linear":
-            rules[step] = (
-                upper or composite.convolution if _is_convolution(step) else composite.dense
-            )
+            rules[step] = own if _is_convolution(step) else composite.dense
         elif kind in ("sum", "difference"):
             rules[step] = upper or composite.sums
-        elif kind == "norm" and composite.batch_norm == "fold":
-            # One that has no layer to fold into is a linear layer itself, which only ε minds.
-            if isinstance(rule := upper or composite.convolution, Epsilon):
-                rules[step] = rule
+        elif kind == "norm" and composite.batch_norm == "fold" and isinstance(own, Epsilon):
+            rules[step] = own  # with no layer to fold into, it is a linear layer itself
     return rules
 
 
