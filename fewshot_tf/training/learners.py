@@ -79,6 +79,8 @@ def check_learner(settings: Settings, domains: int) -> None:
             raise FewShotError(
                 f"the {settings.learner['name']} learner has no guided form: leave out --lrp"
             )
+    elif settings.engine != "native":
+        raise FewShotError(f"--engine {settings.engine} only computes relevance: add --lrp")
     kind.check(settings, domains)
 
 
