@@ -57,7 +57,7 @@ class _Explainer:
             )
         self.plan = make_plan(graph, composite, to_logits=True)
         self.binary = self.plan.left_off == "sigmoid" and graph.shape[-1] == 1
-        self.classes = 2 if self.binary else graph.shape[-1]
+        self.classes: Any = 2 if self.binary else graph.shape[-1]
         self.compiled = tf.function(self._explain, autograph=False, reduce_retracing=True)
 
     def __call__(self, images: np.ndarray, target: Any, bounds: Bounds | None) -> np.ndarray:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 import tensorflow as tf
@@ -15,7 +15,7 @@ from .composites import AlphaBeta, Epsilon, Flat, Gamma, WSquare
 from .layer_rules import registered_rule
 from .plan import Plan
 
-Start = tf.Tensor | Callable[[tf.Tensor], tf.Tensor]
+Start: TypeAlias = tf.Tensor | Callable[[tf.Tensor], tf.Tensor]
 Bounds = tuple[Any, Any]
 Shares = list[tf.Tensor | None]
 
@@ -86,7 +86,7 @@ class Backward:
                 z = self.value(step.outputs[0]) if with_bias or bias is None else None
                 return [rules.epsilon_rule(*site, epsilon=epsilon, z=z)]
             case AlphaBeta(alpha):
-                options = {"alpha": alpha, "beta": alpha - 1}
+                options: dict[str, Any] = {"alpha": alpha, "beta": alpha - 1}
                 return [rules.alpha_beta_rule(*site, **options, non_negative=non_negative)]
             case Gamma(gamma):
                 return [rules.gamma_rule(*site, gamma=gamma, bias=bias, non_negative=non_negative)]

@@ -82,7 +82,8 @@ class Analysis:
         self.run = backend.function([model.input, start, self.low, self.high], relevance)
 
     def __call__(self, *arrays: np.ndarray) -> np.ndarray:
-        weights, pairs = iter(arrays[4:]), []
+        weights = iter(arrays[4:])
+        pairs: list[tuple[tf.Variable, np.ndarray]] = []
         for layer, epsilon in self.weighted:
             own = [next(weights) for _ in layer.weights]
             if epsilon is not None:

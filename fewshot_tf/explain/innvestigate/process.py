@@ -75,7 +75,7 @@ class Worker:
         return lines[-1].strip() if code > 0 and lines else f"exit status {code}"
 
     def _start(self) -> None:
-        command = [find_python(), "-E", "-s", Path(__file__).with_name("worker.py")]
+        command = [str(find_python()), "-E", "-s", str(Path(__file__).with_name("worker.py"))]
         self._log = tempfile.TemporaryFile()  # noqa: SIM115  (a pipe would fill up and block)
         self.process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log
