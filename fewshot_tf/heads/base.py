@@ -66,10 +66,6 @@ class Head(keras.layers.Layer):
         """How much each feature speaks for class `target` [E, Q]; negative is against it."""
         raise NotImplementedError
 
-    def paper_relevance(self, state: State, queries: tf.Tensor, target: tf.Tensor) -> Relevance:
-        """As the explanation-guided paper computes it, for the heads that it covers."""
-        return self.relevance(state, queries, target)
-
     def probabilities(self, scores: tf.Tensor) -> tf.Tensor:
         return tf.nn.softmax(scores)
 
