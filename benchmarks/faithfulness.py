@@ -100,6 +100,7 @@ def main():
     parser.add_argument("data", type=Path, help="a folder that holds <set>.zip")
     parser.add_argument("--model", required=True)
     parser.add_argument("--head")
+    parser.add_argument("--image-size", type=int)
     parser.add_argument("--sets", nargs="+", default=["mini_imagenet_val"], help="are pooled")
     parser.add_argument("--images", type=int, default=96, help="from each set")
     parser.add_argument("--methods", nargs="+", default=[DEFAULT_COMPOSITE, "cam", "gradient"])
@@ -107,7 +108,7 @@ def main():
     parser.add_argument("--fractions", nargs="+", type=float, default=faithfulness.FRACTIONS[1:])
     arguments = parser.parse_args()
     keras.utils.set_random_seed(0)
-    model = fewshot_tf.load_model(arguments.model)
+    model = fewshot_tf.load_model(arguments.model).at_size(arguments.image_size)
     names = [n for name in arguments.methods for n in (COMPOSITES if name == "all" else [name])]
     parts = defaultdict(lambda: defaultdict(list))
     for name in arguments.sets:

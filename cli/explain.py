@@ -100,7 +100,7 @@ def command(
     options = {name: value for name, value in options.items() if value is not None}
     own_network = model is not None and model.endswith(".keras") and not Path(model).is_dir()
     _require_applicable(options, own_network)
-    files = _find(images)
+    files = outputs.find_queries(images)
     if out is None:
         outputs.require_writable_folder(Path.cwd())
     elif out.resolve() in {Path(image).resolve() for image in images}:
@@ -128,29 +128,6 @@ def _require_applicable(options: dict[str, Any], own_network: bool) -> None:
     ):
         if not applies and (given := [name for name in names if name in options]):
             raise click.UsageError(f"--{given[0].replace('size', 'image-size')} needs {needs}")
-
-
-def _find(images: tuple[str, ...]) -> list["ImageFile"]:
-    """Without the pictures that this command left in the folders before."""
-    from fewshot_tf.data.sources import find_images
-
-    if not any(map(_may_exist, images)):
-        raise FewShotError(f"{images[0]} does not exist: check the path")
-    named = set(map(Path, images))
-    files = [
-        file
-        for file in find_images(images)
-        if Path(file.path) in named or not outputs.is_explanation(Path(file.path))
-    ]
-    if not files:
-        raise FewShotError(f"{images[0]} holds only explanations: check the path")
-    return files
-
-
-def _may_exist(image: str) -> bool:
-    from fewshot_tf.data.listing import find_archive
-
-    return Path(image).exists() or find_archive(Path(image)) is not None
 
 
 def _few_shot_explainer(

@@ -73,7 +73,7 @@ def test_only_explanations_are_ever_replaced(model):
     assert Path("photo.explain.png").read_bytes() == own
     for _ in range(2):
         succeeds(*words, ".", "--out", "all.NPZ", "--overwrite")
-    assert np.load("all.NPZ")["paths"].tolist() == ["b/photo.jpg", "photo.explain.png", "photo.jpg"]
+    assert np.load("all.NPZ")["paths"].tolist() == ["b/photo.jpg", "photo.jpg"]
 
 
 def test_a_damaged_image_is_named_and_the_rest_are_finished(model):
@@ -231,6 +231,17 @@ def test_a_keras_file_gets_its_own_probabilities_and_relevance(noise, ending):
     np.testing.assert_allclose(arrays["probabilities"], reference(noise[None] / 255), atol=1e-5)
     expected = fewshot_tf.lrp(reference, noise / 255, bounds=(0, 1)).sum(-1)
     np.testing.assert_allclose(arrays["relevance"][0], expected, atol=1e-5)
+
+
+def test_innvestigate_gives_the_same_maps(model, noise, innvestigate_python):
+    def maps(engine):
+        words = ("--engine", engine, "--out", f"{engine}.npz")
+        succeeds("explain", "--image", "photo.jpg", "--model", model, *words)
+        own = explained_keras(plain_cnn("softmax"), "--preprocess", "tf", "--engine", engine)
+        return np.load(f"{engine}.npz")["relevance"], own["relevance"]
+
+    for native, other in zip(maps("native"), maps("innvestigate"), strict=True):
+        np.testing.assert_allclose(other, native, atol=1e-4 * np.abs(native).max())
 
 
 def test_a_grey_binary_model_that_rescales_needs_only_its_size(noise):

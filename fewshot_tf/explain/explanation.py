@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -58,11 +58,11 @@ class Explanation:
     prediction: Prediction
     method: str
     classes: tuple[Evidence, ...]  # the explained class, then the likeliest others
+    relevance: np.ndarray = field(init=False, repr=False, compare=False)  # of the explained class
 
-    @property
-    def relevance(self) -> np.ndarray:
-        """The explained class's map."""
-        return self.classes[0].heatmap.relevance
+    def __post_init__(self) -> None:
+        # Read at once, so that a model that cannot be explained fails here.
+        object.__setattr__(self, "relevance", self.classes[0].heatmap.relevance)
 
     @property
     def picture(self) -> np.ndarray:
@@ -88,4 +88,4 @@ def ranked_classes(prediction: Prediction, target: str | None) -> list[int]:
 @cache
 def _compiled_overlay(max_side: int) -> Any:
     specs = [tf.TensorSpec((None, None, 3), tf.uint8), tf.TensorSpec((None, None))]
-    return tf.function(lambda *pair: overlay(*pair, max_side), specs, autograph=False)
+    return tf.function(partial(overlay, max_side=max_side), specs, autograph=False)

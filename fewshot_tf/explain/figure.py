@@ -61,7 +61,9 @@ def write_picture(rows: Iterable[Explanation | Failure], path: Path) -> None:
     padded = [ImageOps.expand(p, (0, 0, width - p.width, 0), "white") for p in panels]
     mark = PngImagePlugin.PngInfo()
     mark.add_text("Software", WRITER)
-    Image.fromarray(np.vstack(padded)).save(path, "PNG", pnginfo=mark)
+    Image.fromarray(np.vstack([np.asarray(panel) for panel in padded])).save(
+        path, "PNG", pnginfo=mark
+    )
 
 
 def draw(explanation: Explanation) -> Image.Image:
@@ -75,8 +77,9 @@ def draw(explanation: Explanation) -> Image.Image:
     width = _left(columns) - GAP - MARGIN
 
     numbers = {label: f" (class {n})" for n, label in enumerate(prediction.probabilities)}
-    title = f"{prediction.label}  ·  {percent(prediction.probability)}"
-    sheet.text(MARGIN, 48, title, width, 26, INK, if_cut=numbers[prediction.label])
+    label = prediction.label  # on its own, or a right-to-left name would reorder the line
+    sheet.text(MARGIN, 48, percent(prediction.probability), 116, 26)
+    sheet.text(MARGIN + 116, 48, label, width - 116, 26, INK, if_cut=numbers[label])
     if prediction.unfamiliar:
         sheet.text(MARGIN, 78, UNFAMILIAR, width, 17, ALERT)
     sheet.text(MARGIN, HEADER + 20, "Image", TILE, 17, INK)

@@ -1,11 +1,13 @@
-"""Where explanations may be written. Nothing here loads TensorFlow."""
+"""The files that explanations read and write. Nothing here loads TensorFlow."""
 
 import itertools
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path, PurePosixPath
 
 from ..data.images import ImageFile
+from ..data.listing import find_archive
+from ..data.sources import find_images
 from ..errors import FewShotError
 
 METHODS = {
@@ -32,6 +34,13 @@ def is_explanation(path: Path) -> bool:
         return False
     with path.open("rb") as stream:
         return mark.encode() in stream.read(_MARK_WITHIN)
+
+
+def find_queries(paths: Sequence[str]) -> list[ImageFile]:
+    """A missing file among others gets its error row later; none at all is refused now."""
+    if not any(path.exists() or find_archive(path) for path in map(Path, paths)):
+        raise FewShotError(f"{paths[0]} does not exist: check the path")
+    return find_images(paths)
 
 
 def require_output(path: Path, images: int, *, overwrite: bool) -> None:
