@@ -25,6 +25,7 @@ COLUMNS = {
     "most": "Most relevant deleted, % ↓",
     "random": "Less random order, points ↓",
     "least": "Least relevant deleted, % ↑",
+    "gap": "Gap, points ↑",
     "classes": "Similarity to runner-up's map ↓",
     "weights": "Similarity with random weights ↓",
 }
@@ -64,7 +65,9 @@ def measure(classifier, pixels, names, tests, fractions):
         if name == "random":
             continue
         if "least" in tests:
-            yield name, "least", remaining(-maps).mean(1)
+            least = remaining(-maps).mean(1)
+            yield name, "least", least
+            yield name, "gap", least - curves.mean(1)
         if "classes" in tests:
             yield (
                 name,
@@ -105,7 +108,7 @@ def main():
     parser.add_argument("--images", type=int, default=96, help="from each set")
     parser.add_argument("--methods", nargs="+", default=[DEFAULT_COMPOSITE, "cam", "gradient"])
     parser.add_argument("--tests", nargs="*", choices=OPTIONAL, default=OPTIONAL)
-    parser.add_argument("--fractions", nargs="+", type=float, default=faithfulness.FRACTIONS[1:])
+    parser.add_argument("--fractions", nargs="+", type=float, default=faithfulness.FRACTIONS)
     arguments = parser.parse_args()
     keras.utils.set_random_seed(0)
     model = fewshot_tf.load_model(arguments.model).at_size(arguments.image_size)

@@ -21,7 +21,7 @@ from ..explain.heatmaps import heatmaps
 
 Method = Callable[[np.ndarray, np.ndarray], np.ndarray]  # from pixels and targets to maps
 GRID = 12  # cells along each side
-FRACTIONS = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)
+FRACTIONS = (0.1, 0.25, 0.5)
 BATCH_PIXELS = 4 * 224 * 224
 
 
