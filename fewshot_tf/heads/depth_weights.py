@@ -31,6 +31,7 @@ PRIORS = {
     "last_mean": Prior(330),
 }
 SEPARATION_POWER = 4.0
+SMALLEST_SPREAD = 1e-5  # identical images would otherwise have their rounding errors magnified
 TINY = 1e-6
 
 
@@ -67,4 +68,4 @@ class Summaries:
             + tf.square(tf.minimum(spread / full_spread, 1)) * bonus
             + SEPARATION_POWER * tf.math.log(between / total + TINY)
         )
-        return self.repeated(tf.sqrt(weights / tf.maximum(spread, TINY)))
+        return self.repeated(tf.sqrt(weights / tf.maximum(spread, SMALLEST_SPREAD)))
