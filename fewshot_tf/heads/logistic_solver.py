@@ -71,7 +71,12 @@ def solve_logistic(
     features = tf.cast(support, tf.float64)
     truth = tf.transpose(tf.cast(labels, tf.float64), (0, 2, 1))  # from here on, [E, N, S]
     present = tf.reduce_max(truth, 2, keepdims=True)
-    cost = c * tf.reduce_sum(truth, 1, keepdims=True) * present
+    real = tf.reduce_sum(truth, 1, keepdims=True)
+    cost = c * real * present
+    # A free intercept allows centring, which keeps it small whatever the features' scale.
+    mean = tf.math.divide_no_nan(real @ features, tf.reduce_sum(real, 2, keepdims=True))
+    centre = mean if multinomial else tf.zeros_like(mean)
+    features -= centre
     constant = FREE_INTERCEPT if multinomial else 1.0
     gram = tf.matmul(features, features, transpose_b=True) + constant
 
@@ -121,5 +126,6 @@ def solve_logistic(
         return *moved, tf.where(length > 0, new_size, 0)
 
     coefficients = _iterate(step, start, lambda *v: v[-1] > enough, MAX_NEWTON_STEPS)[0]
-    weights, bias = coefficients @ features, constant * tf.reduce_sum(coefficients, -1)
+    weights = coefficients @ features
+    bias = constant * tf.reduce_sum(coefficients, -1) - tf.reduce_sum(weights * centre, -1)
     return tf.cast(weights, tf.float32), tf.cast(bias, tf.float32)
