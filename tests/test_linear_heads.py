@@ -39,7 +39,7 @@ def test_logreg_equals_scikit_learn(seed):
     support, labels, queries = task(seed, shots, rng.choice([4, 40, 512]), 10.0 ** (seed - 2))
     for head, reference in (
         (LogReg(), liblinear()),
-        (LogReg(multinomial=True), LogisticRegression(tol=1e-10, max_iter=10000)),
+        (LogReg(multinomial=True), LogisticRegression(solver="newton-cg", tol=1e-10)),
     ):
         reference.fit(np.sqrt(support, dtype=float), labels)
         expected = reference.predict_proba(np.sqrt(queries, dtype=float))

@@ -9,11 +9,11 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-TOLERANCE = 1e-5  # of the gradient's norm, relative to where it started
+TOLERANCE = 1e-3  # bounds the error of a logit
 MAX_NEWTON_STEPS = 100
 MAX_CONJUGATE_STEPS = 200
 STEP_SIZES = (1.0, 0.5, 0.25, 0.1, 0.03, 0.01, 1e-3, 0.0)
-FREE_INTERCEPT = 1e4  # a constant feature this large (squared) is practically unpenalised
+FREE_INTERCEPT = 1e4  # a constant this much larger than the features is all but unpenalised
 
 
 def _dot(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
@@ -73,11 +73,9 @@ def solve_logistic(
     present = tf.reduce_max(truth, 2, keepdims=True)
     real = tf.reduce_sum(truth, 1, keepdims=True)
     cost = c * real * present
-    # A free intercept allows centring, which keeps it small whatever the features' scale.
-    mean = tf.math.divide_no_nan(real @ features, tf.reduce_sum(real, 2, keepdims=True))
-    centre = mean if multinomial else tf.zeros_like(mean)
-    features -= centre
-    constant = FREE_INTERCEPT if multinomial else 1.0
+    squared_norms = tf.reduce_sum(tf.square(features), -1)[:, None] * real
+    largest = 1 + tf.reduce_max(squared_norms, 2, keepdims=True)
+    constant = FREE_INTERCEPT * largest if multinomial else 1.0
     gram = tf.matmul(features, features, transpose_b=True) + constant
 
     def log_partition(logits: tf.Tensor) -> tf.Tensor:
@@ -93,7 +91,8 @@ def solve_logistic(
         return coefficients, logits, p, gradient, _dot(gradient, gradient @ gram)
 
     start = gradient_at(tf.zeros_like(truth))
-    enough = TOLERANCE**2 * tf.minimum(start[-1], 1e4)
+    # The penalty has curvature 1, so the weights are within the gradient's norm of the optimum.
+    enough = TOLERANCE**2 / largest
     sizes = tf.constant(STEP_SIZES, tf.float64)
 
     def step(*values: tf.Tensor) -> tuple[tf.Tensor, ...]:
@@ -126,6 +125,5 @@ def solve_logistic(
         return *moved, tf.where(length > 0, new_size, 0)
 
     coefficients = _iterate(step, start, lambda *v: v[-1] > enough, MAX_NEWTON_STEPS)[0]
-    weights = coefficients @ features
-    bias = constant * tf.reduce_sum(coefficients, -1) - tf.reduce_sum(weights * centre, -1)
+    weights, bias = coefficients @ features, tf.reduce_sum(constant * coefficients, -1)
     return tf.cast(weights, tf.float32), tf.cast(bias, tf.float32)

@@ -1,4 +1,4 @@
-"""ResNet-10 from torchvision's blocks, and one LDP-net step written from the method's description."""
+"""ResNet-10 from torchvision, and one LDP-net step written from the method's description."""
 
 import torch
 from torchvision.models.resnet import BasicBlock, ResNet
