@@ -45,8 +45,10 @@ class Embedder:
     ) -> Iterator[tuple[np.ndarray, list[ImageError | None]]]:
         """For each batch, the readable images' features, and an error or None for every image."""
 
+        resize = self.resize.get_concrete_function()  # traced here, or the threads race to
+
         def pixels(file: ImageFile) -> tf.Tensor:
-            return self.resize(self.picture(file, white_level))
+            return resize(self.picture(file, white_level))
 
         def submitted(pool: ThreadPoolExecutor) -> Iterator[list[Future]]:
             for start in range(0, len(files), self.batch_size):

@@ -140,14 +140,15 @@ class TrainingData:
             random = np.random.default_rng([self.settings.seed, self.worker, stream, step])
             return {"seed": random.integers(2**31, size=2, dtype=np.int32), **draw(step, random)}
 
-        def samples() -> Any:
-            step = first_step
-            while True:
-                yield sample(step)
-                step += 1
+        example = sample(first_step)
+        arrays = tf.nest.flatten(example)
 
-        signature = tf.nest.map_structure(
-            lambda array: tf.TensorSpec(array.shape, array.dtype), sample(first_step)
-        )
-        dataset = tf.data.Dataset.from_generator(samples, output_signature=signature)
-        return dataset.map(render).prefetch(1)
+        def load(step: tf.Tensor) -> Batch:
+            # Not `from_generator`, which makes malloc return memory at once and so slows steps.
+            parts = tf.numpy_function(
+                lambda step: tf.nest.flatten(sample(int(step))), [step], [a.dtype for a in arrays]
+            )
+            parts = [tf.ensure_shape(p, a.shape) for p, a in zip(parts, arrays, strict=True)]
+            return render(tf.nest.pack_sequence_as(example, parts))
+
+        return tf.data.Dataset.counter(first_step).map(load).prefetch(1)
