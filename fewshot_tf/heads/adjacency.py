@@ -12,6 +12,7 @@ from .trained import NormMode, built, dense
 EDGE_WIDTHS = (192, 192, 96, 96)
 LEAK = 0.01
 MASKED = 1e8
+SPARE = 0.5  # the fused kernel insists on an epsilon
 
 
 class CountedNorm(BatchNorm):
@@ -23,14 +24,39 @@ class CountedNorm(BatchNorm):
         if not training:
             return super().call(inputs)
         total = tf.reduce_sum(counts)
-        shares = tf.reshape(counts / total, (1, -1))
-        mean = tf.matmul(shares, inputs)[0]
-        centred = tf.nn.bias_add(inputs, -mean)
-        variance = tf.matmul(shares, tf.square(centred))[0]
+        mean, variance = _moments(inputs, tf.reshape(counts / total, (-1, 1)))
         if record:
             self.record(mean, variance * total / tf.maximum(total - 1, 1))
         scale = self.gamma * tf.math.rsqrt(variance + self.epsilon)
-        return tf.nn.bias_add(centred * scale, self.beta)
+        return _affine(inputs, scale, self.beta - mean * scale)
+
+
+def _affine(rows: tf.Tensor, scale: tf.Tensor, shift: tf.Tensor) -> tf.Tensor:
+    """`rows * scale + shift` in one pass, forwards and backwards, which broadcasting is not."""
+    maps = tf.reshape(rows, (-1, 1, 1, rows.shape[1]))
+    statistics = tf.zeros_like(scale), tf.ones_like(scale) - SPARE
+    result, *_ = tf.compat.v1.nn.fused_batch_norm(
+        maps, scale, shift, *statistics, epsilon=SPARE, is_training=False
+    )
+    return as_batch(result, 1)
+
+
+def _moments(rows: tf.Tensor, shares: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Each column's weighted mean and variance, with a gradient of two passes in place of six."""
+
+    def average(values: tf.Tensor) -> tf.Tensor:
+        return tf.matmul(shares, values, transpose_a=True)[0]
+
+    @tf.custom_gradient
+    def moments(rows: tf.Tensor) -> Any:
+        def gradient(of_mean: tf.Tensor, of_variance: tf.Tensor) -> tf.Tensor:
+            slope = 2 * of_variance
+            return shares * _affine(rows, slope, of_mean - slope * average(rows))
+
+        mean = average(rows)
+        return (mean, average(tf.square(tf.nn.bias_add(rows, -mean)))), gradient
+
+    return moments(rows)
 
 
 def counted_norm(name: str, width: int) -> CountedNorm:

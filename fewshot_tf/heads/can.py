@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from ..layers import BatchNorm, he_out, serializable
 from ..rules import stabilise
-from .base import Relevance, State, Trace, class_means, share_among_support, without_absent_classes
+from .base import Relevance, State, Trace, class_means, without_absent_classes
 from .refinement import refine_most_confident
 from .trained import (
     NormMode,
@@ -21,6 +21,7 @@ from .trained import (
     of_target,
     picture_start,
     training_start,
+    with_support,
 )
 
 SCALE = 7.0
@@ -187,9 +188,7 @@ class CAN(TrainedHead):
         self, query: tf.Tensor, prototype: tf.Tensor, state: State, target: tf.Tensor
     ) -> Relevance:
         query, prototype = self._as_map(query, 2), self._as_map(prototype, 2)
-        return Relevance(
-            query, share_among_support(prototype, state["support"], state["labels"], target)
-        )
+        return with_support(query, prototype, state, target)
 
 
 def _unit(vectors: tf.Tensor) -> tf.Tensor:

@@ -9,7 +9,7 @@ from ..layers import serializable
 from ..rules import epsilon_rule, stabilise
 from .adjacency import EDGE_WIDTHS, LEAK, Adjacency, counted_norm, edges_of
 from .axes import as_batch, with_axes
-from .base import Relevance, State, Trace, share_among_support, without_absent_classes
+from .base import Relevance, State, Trace, without_absent_classes
 from .trained import (
     GUIDED_PASS,
     BatchModeHead,
@@ -19,6 +19,7 @@ from .trained import (
     margin_weights,
     picture_start,
     training_start,
+    with_support,
 )
 
 EMBEDDING = 128
@@ -102,9 +103,7 @@ class GNN(BatchModeHead):
             tape.watch(queries)
             scores = self.trace(state, queries)["scores"]
         query = queries * tape.gradient(scores, queries, margin_weights(state["labels"], target))
-        return Relevance(
-            query, share_among_support(query, state["support"], state["labels"], target)
-        )
+        return with_support(query, query, state, target)
 
     def odds_relevance(self, state: State, queries: tf.Tensor, target: tf.Tensor) -> Relevance:
         trace, supports = self.trace(state, queries), tf.shape(state["labels"])[1]

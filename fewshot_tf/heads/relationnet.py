@@ -11,7 +11,7 @@ from ..layers import BatchNorm, he_out, plain_uniform, serializable
 from ..linear_maps import Convolution
 from ..rules import divide, epsilon_rule, z_plus_rule
 from .axes import as_batch, with_axes
-from .base import Relevance, State, Trace, class_means, share_among_support, without_absent_classes
+from .base import Relevance, State, Trace, class_means, without_absent_classes
 from .refinement import refine_most_confident
 from .trained import (
     GUIDED_PASS,
@@ -24,9 +24,11 @@ from .trained import (
     of_target,
     picture_start,
     training_start,
+    with_support,
 )
 
 HIDDEN = 8
+PROTOTYPE, QUERY = range(2)  # a pair's halves
 UNPADDED_FROM = 10  # a map's side
 
 
@@ -81,7 +83,9 @@ class RelationNet(BatchModeHead):
 
     def adapt(self, support: tf.Tensor, labels: tf.Tensor, training: bool = False) -> State:
         prototypes = class_means(support, labels)
-        convolved = self._convolve(prototypes, self._kernels()[0]) + self.convolutions[0].bias
+        convolved = (
+            self._convolve(prototypes, self._kernels()[PROTOTYPE]) + self.convolutions[0].bias
+        )
         return {
             "prototypes": prototypes,
             "convolved": convolved,
@@ -93,7 +97,7 @@ class RelationNet(BatchModeHead):
         return 2 * tf.size(state["prototypes"][0])
 
     def trace(self, state: State, queries: tf.Tensor, training: bool = False) -> Trace:
-        pairs = _pair_sums(state["convolved"], self._convolve(queries, self._kernels()[1]))
+        pairs = _pair_sums(state["convolved"], self._convolve(queries, self._kernels()[QUERY]))
         trace = self._relate(pairs, self.norm_mode(training))
         by_class = tf.concat([tf.shape(queries)[:2], tf.shape(state["labels"])[2:]], 0)
         scores = without_absent_classes(tf.reshape(trace["raw"], by_class), state["labels"])
@@ -125,19 +129,22 @@ class RelationNet(BatchModeHead):
         return tf.reshape(self._relate(weighted, GUIDED_PASS)["raw"], tf.shape(trace["scores"]))
 
     def margin_relevance(self, state: State, queries: tf.Tensor, target: tf.Tensor) -> Relevance:
-        # In a ReLU network the ε-rule without ε is gradient × input, which divides by nothing.
-        pairs = _pair_sums(state["convolved"], self._convolve(queries, self._kernels()[1]))
-        with tf.GradientTape(watch_accessed_variables=False) as tape:
-            tape.watch(pairs)
-            raw = self._relate(pairs, self.norm_mode(False))["raw"]
-        start = tf.reshape(margin_weights(state["labels"], target), (-1, 1))
-        gradient = tape.gradient(raw, pairs, start)
-        return self._to_maps(gradient, self._kernels(), state, queries, target)
+        # Starting from the bias-free scores cancels the ε-rule's division by them, and its sign.
+        trace = self.trace(state, queries)
+        free = tf.reshape(trace["raw"] - self.last.bias, tf.shape(trace["scores"]))
+        ratio = self._ratio_by_class(trace, margin_weights(state["labels"], target) * free)
+        query = self._shares(queries, tf.reduce_sum(ratio, 2), QUERY)
+        prototypes = tf.gather(state["prototypes"], target, batch_dims=1)
+        channels, totals = (tf.reduce_sum(x, (2, 3), keepdims=True) for x in (query, prototypes))
+        return with_support(query, prototypes * divide(channels, totals), state, target)
 
     def odds_relevance(self, state: State, queries: tf.Tensor, target: tf.Tensor) -> Relevance:
         trace = self.trace(state, queries)
-        ratio = self._first_ratio(trace, picture_start(trace["scores"], state["labels"], target))
-        return self._to_maps(ratio, list(map(tf.nn.relu, self._kernels())), state, queries, target)
+        start = picture_start(trace["scores"], state["labels"], target)
+        ratio = of_target(self._ratio_by_class(trace, start), target)
+        prototypes = tf.gather(state["prototypes"], target, batch_dims=1)
+        halves = self._shares(queries, ratio, QUERY), self._shares(prototypes, ratio, PROTOTYPE)
+        return with_support(*halves, state, target)
 
     def transductive_scores(
         self, support: tf.Tensor, labels: tf.Tensor, queries: tf.Tensor
@@ -145,7 +152,6 @@ class RelationNet(BatchModeHead):
         return refine_most_confident(self, support, labels, queries, self.accumulate)
 
     def _kernels(self) -> list[tf.Tensor]:
-        """The first kernel's halves: the prototype's, and the query's."""
         return tf.split(self.convolutions[0].kernel, 2, axis=2)
 
     def _convolve(self, maps: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
@@ -182,27 +188,14 @@ class RelationNet(BatchModeHead):
         positive = _pair_sums(*(self._convolve(maps, tf.nn.relu(k)) for maps, k in halves))
         return divide(_unpool(trace["normalised1"], relevance), positive)
 
-    def _to_maps(
-        self,
-        ratio: tf.Tensor,
-        kernels: list[tf.Tensor],
-        state: State,
-        queries: tf.Tensor,
-        target: tf.Tensor,
-    ) -> Relevance:
-        """Back through the first convolution, to the query and to the target's support."""
+    def _ratio_by_class(self, trace: Trace, start: tf.Tensor) -> tf.Tensor:
+        return with_axes(self._first_ratio(trace, start), tf.shape(start))
 
-        def shares(maps: tf.Tensor, ratio: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-            back = self.linear.transpose(as_batch(ratio, 3), kernel, as_batch(maps, 3))
-            return maps * tf.reshape(back, tf.shape(maps))
-
-        ratio = with_axes(ratio, tf.concat([tf.shape(target), tf.shape(state["labels"])[2:]], 0))
-        prototypes = tf.gather(state["prototypes"], target, batch_dims=1)
-        of_prototype = shares(prototypes, of_target(ratio, target), kernels[0])
-        return Relevance(
-            shares(queries, tf.reduce_sum(ratio, 2), kernels[1]),
-            share_among_support(of_prototype, state["support"], state["labels"], target),
-        )
+    def _shares(self, maps: tf.Tensor, ratio: tf.Tensor, half: int) -> tf.Tensor:
+        """Back through one half of the first convolution."""
+        kernel = tf.nn.relu(self._kernels()[half])
+        back = self.linear.transpose(as_batch(ratio, 3), kernel, as_batch(maps, 3))
+        return maps * tf.reshape(back, tf.shape(maps))
 
 
 def _pair_sums(prototypes: tf.Tensor, queries: tf.Tensor) -> tf.Tensor:

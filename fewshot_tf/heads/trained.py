@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from ..errors import FewShotError, require_known
 from ..layers import plain_uniform
-from .base import Head, Relevance, State, Trace
+from .base import Head, Relevance, State, Trace, share_among_support
 from .chunks import in_chunks
 
 TRAINING_OFFSET = 0.01
@@ -156,3 +156,12 @@ def emphasis(relevance: tf.Tensor) -> tf.Tensor:
 def of_target(per_class: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
     """[E, Q, N, ...] to each query's target class, [E, Q, ...]."""
     return tf.gather(per_class, target, batch_dims=2)
+
+
+def with_support(
+    query: tf.Tensor, prototype: tf.Tensor, state: State, target: tf.Tensor
+) -> Relevance:
+    """The query's relevance, and the target prototype's shared among its support."""
+    return Relevance(
+        query, share_among_support(prototype, state["support"], state["labels"], target)
+    )

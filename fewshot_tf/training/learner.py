@@ -103,6 +103,8 @@ class Learner(keras.Model):
         parts = {
             key: keras.saving.deserialize_keras_object(config[key]) for key in ("backbone", "head")
         }
+        if not parts["head"].built:  # Keras would wait, but constructors read `feature_shape`
+            parts["head"].build_from_config(config["head"]["build_config"])
         return cls(**{**config, **parts})
 
 

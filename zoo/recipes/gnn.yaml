@@ -3,7 +3,6 @@ learner: {name: episodic}
 head: {name: gnn}
 pretrain: {extends: pretrain}
 demo:
-  epochs: 3
-  episodes: 50
+  epochs: 4
   queries: 3
   learner: {backbone_rate: 0.1}

@@ -3,6 +3,6 @@ extends: relationnet
 learner: {name: lft}
 demo:
   learner: {one_domain: true}
-  episodes: 25
+  epochs: 2
   shots: 3
   queries: 3

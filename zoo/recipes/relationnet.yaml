@@ -4,6 +4,5 @@ head: {name: relationnet}
 pretrain: {extends: pretrain}
 demo:
   epochs: 3
-  episodes: 50
   queries: 5
   learner: {backbone_rate: 0.1}
