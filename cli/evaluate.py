@@ -32,7 +32,7 @@ MAX_MATRIX_CLASSES = 20
 
 
 def _counts(context: click.Context, option: click.Parameter, text: str) -> list[int]:
-    return [click.IntRange(1).convert(part, option, context) for part in text.split(",")]
+    return [click.IntRange(1)(part, option, context) for part in text.split(",")]
 
 
 def _is_fitted(model: str) -> bool:

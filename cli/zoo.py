@@ -1,5 +1,7 @@
 """`fstf zoo`."""
 
+from collections.abc import Callable
+
 import click
 import yaml
 
@@ -18,7 +20,7 @@ def command(name: str | None) -> None:
     fstf zoo
     fstf zoo ldpnet > my-recipe.yaml
     """
-    kinds = {
+    kinds: dict[str, tuple[list[str], Callable[[str], dict]]] = {
         "Recipe (fstf train)": (zoo.recipe_names(), zoo.read_recipe),
         "Model (--model, --init)": (zoo.model_names(), zoo.model_card),
     }

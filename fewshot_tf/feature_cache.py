@@ -50,7 +50,10 @@ class FeatureCache:
         def write(database: sqlite3.Connection) -> None:
             database.executemany(
                 "INSERT OR REPLACE INTO features VALUES (?, ?, ?)",
-                [(self.embedding + d, zlib.crc32(f), f.tobytes()) for d, f in features.items()],
+                [
+                    (self.embedding + digest, zlib.crc32(feature.data), feature.tobytes())
+                    for digest, feature in features.items()
+                ],
             )
             while database.execute(_SIZE).fetchone()[0] > MAX_BYTES:
                 if not database.execute(_DROP_OLDEST).rowcount:

@@ -71,7 +71,7 @@ class Model:
     def backbone_digest(self) -> str:
         digest = hashlib.sha256(self.backbone_name.encode())
         for variable in self.backbone.weights:
-            digest.update(np.ascontiguousarray(variable.numpy()))
+            digest.update(np.ascontiguousarray(variable.numpy()).data)
         return digest.hexdigest()
 
     def write(self, folder: Path, dtype: str = "float32", **extra: Any) -> None:
@@ -117,8 +117,11 @@ def load_model(model: "str | Path | Model") -> Model:
 
 def _described(name: str, description: dict[str, Any]) -> Model:
     try:
-        fields = description["preprocessing"].items()
-        preprocessing = Preprocessing(**{k: tuple(v) if type(v) is list else v for k, v in fields})
+        fields: dict[str, Any] = {
+            key: tuple(value) if isinstance(value, list) else value
+            for key, value in description["preprocessing"].items()
+        }
+        preprocessing = Preprocessing(**fields)
         architecture, default_head = description["backbone"], description["head"]
         options = dict(description.get("trained_head") or {})
     except (KeyError, TypeError, AttributeError) as error:

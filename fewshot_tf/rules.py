@@ -85,15 +85,19 @@ def gamma_rule(
     *,
     gamma: float = 0.25,
     bias: tf.Tensor | None = None,
-    non_negative: bool = False,
 ) -> tf.Tensor:
-    """In proportion to the contributions, the positive ones counting `1 + gamma` times."""
-    parts, kernels = [x], [kernel + gamma * tf.nn.relu(kernel)]
-    if not non_negative:
-        parts = [tf.nn.relu(x), tf.minimum(x, 0.0)]
-        kernels.append(kernel + gamma * tf.minimum(kernel, 0.0))
-    bias = None if bias is None else bias + gamma * tf.nn.relu(bias)
-    return _share(parts, kernels, relevance, linear, bias)
+    """Contributions with their output's sign count `1 + gamma` times.
+
+    Favouring the positive ones of a negative output, as a residual branch has, would move its
+    total towards zero and blow up the shares.
+    """
+    z, size = linear.apply(x, kernel, bias), tf.abs(kernel)
+    # A contribution c becomes c + γ(c + sign(z)|c|)/2, for which two products suffice.
+    extra = gamma / (2 + gamma) * tf.sign(z)
+    sizes = linear.apply(tf.abs(x), size, None if bias is None else tf.abs(bias))
+    ratio = divide(relevance, z + extra * sizes)
+    plain = x * linear.transpose(ratio, kernel, x)
+    return plain + tf.abs(x) * linear.transpose(extra * ratio, size, x)
 
 
 def box_rule(
@@ -154,15 +158,18 @@ def alpha_beta_sum_rule(
     return [plus - minus for plus, minus in zip(activating, inhibiting, strict=True)]
 
 
+def gamma_sum_rule(
+    terms: Sequence[tf.Tensor], relevance: tf.Tensor, gamma: float = 0.25
+) -> list[tf.Tensor]:
+    """The γ-rule for a sum of tensors."""
+    sign = tf.sign(sum(terms[1:], terms[0]))
+    return sum_rule([x + gamma * sign * tf.nn.relu(sign * x) for x in terms], relevance, 0.0)
+
+
 def _share(
-    parts: list[tf.Tensor],
-    kernels: list[tf.Tensor],
-    relevance: tf.Tensor,
-    linear: LinearMap,
-    bias: tf.Tensor | None = None,
+    parts: list[tf.Tensor], kernels: list[tf.Tensor], relevance: tf.Tensor, linear: LinearMap
 ) -> tf.Tensor:
     """Share relevance among the contributions of each part of an input through its own kernel."""
     pairs = list(zip(parts, kernels, strict=True))
-    others = [linear.apply(part, kernel) for part, kernel in pairs[1:]]
-    ratio = divide(relevance, sum(others, linear.apply(*pairs[0], bias)))
+    ratio = divide(relevance, tf.add_n([linear.apply(part, kernel) for part, kernel in pairs]))
     return tf.add_n([part * linear.transpose(ratio, kernel, part) for part, kernel in pairs])

@@ -45,7 +45,7 @@ def test_rules_match_their_matrix_formulas(name, non_negative):
         (rules.epsilon_rule(*site, epsilon=0.3, bias=bias), oracle.epsilon(*flat, 0.3, b)),
         (rules.z_plus_rule(*site, **sign), oracle.alpha_beta(*flat, 1, 0)),
         (rules.alpha_beta_rule(*site, alpha=2, beta=1, **sign), oracle.alpha_beta(*flat, 2, 1)),
-        (rules.gamma_rule(*site, gamma=0.5, bias=bias, **sign), oracle.gamma(*flat, 0.5, b)),
+        (rules.gamma_rule(*site, gamma=0.5, bias=bias), oracle.gamma(*flat, 0.5, b)),
         (rules.box_rule(*site, low=-2.0, high=3.0), oracle.box(*flat, -2, 3)),
         (rules.w_square_rule(*site), oracle.share(w**2, flat[2])),
         (rules.flat_rule(*site), oracle.share(connected, flat[2])),
@@ -62,6 +62,14 @@ def test_sums_share_by_contribution_and_evenly_where_terms_cancel():
     terms, relevance = [tf.constant([3.0, 2.0]), tf.constant([-1.0, -2.0])], tf.ones(2)
     assert_close(rules.sum_rule(terms, relevance), [[3 / 2.01, 0.5], [-1 / 2.01, 0.5]])
     assert_close(rules.alpha_beta_sum_rule(terms, relevance, 2, 1), [[2, 2], [-1, -1]])
+
+
+def test_gamma_does_not_blow_up_the_shares_of_a_negative_output():
+    # With the positive term favoured, the total would be 1.25 × 4 − 5.001, nearly zero.
+    x, kernel, one = tf.constant([[4.0, 5.001]]), tf.constant([[1.0], [-1.0]]), tf.ones((1, 1))
+    expected = np.array([4, -1.25 * 5.001]) / (4 - 1.25 * 5.001)
+    assert_close(np.ravel(rules.gamma_rule(x, kernel, one)), expected)
+    assert_close(np.ravel(rules.gamma_sum_rule([4.0 * one, -5.001 * one], one)), expected)
 
 
 @pytest.mark.parametrize("rule", [rules.epsilon_rule, rules.z_plus_rule])

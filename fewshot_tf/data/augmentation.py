@@ -24,7 +24,7 @@ def _first_fitting_boxes(
     random: np.random.Generator, extents: np.ndarray, sides: np.ndarray, fallback: np.ndarray
 ) -> np.ndarray:
     """Place each image's first candidate of `sides` [images, tries, 2] that fits; else centre."""
-    fits = ((sides > 0) & (sides <= extents[:, None])).all(-1)
+    fits = np.all((sides > 0) & (sides <= extents[:, None]), axis=-1)
     found = fits.any(1, keepdims=True)
     side = np.where(found, sides[np.arange(len(sides)), fits.argmax(1)], fallback).astype(int)
     corner = np.where(found, random.integers(0, extents - side + 1), (extents - side) // 2)
@@ -40,7 +40,7 @@ def crop_boxes(
 ) -> np.ndarray:
     """Random resized crops (left, top, right, bottom) for images of (width, height)."""
     tries = (len(extents), 10)
-    areas = extents.prod(1, keepdims=True) * random.uniform(*sorted(area), tries)
+    areas = extents.prod(1, keepdims=True) * random.uniform(min(area), max(area), tries)
     aspects = np.exp(random.uniform(math.log(3 / 4), math.log(4 / 3), tries))
     widest = np.minimum(extents, np.rint(extents[:, ::-1] * 4 / 3))
     return _first_fitting_boxes(random, extents, _sides(areas, aspects), widest)
@@ -83,11 +83,12 @@ def draw_views(
     if settings.hue:
         changes = random.permuted(changes, axis=1)
     strengths = random.uniform(-settings.jitter_strength, settings.jitter_strength, changes.shape)
+    sigmas = settings.blur_sigma
     views = {
         "factors": 1 + strengths * (jittered[:, None] & (changes != colour.HUE)),
         "hue": random.uniform(-settings.hue, settings.hue, count) * jittered,
         "saturation": ~chance(settings.grey),
-        "sigma": random.uniform(*sorted(settings.blur_sigma), count) * chance(settings.blur),
+        "sigma": random.uniform(min(sigmas), max(sigmas), count) * chance(settings.blur),
         "erased": _erase_boxes(random, count, size) * chance(settings.erase)[:, None],
     }
     floats = {name: values.astype(np.float32) for name, values in views.items()}

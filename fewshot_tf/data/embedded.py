@@ -47,7 +47,7 @@ def _distorted(glyph: Image.Image, random: np.random.Generator) -> Image.Image:
         glyph.size, Image.Transform.QUAD, corners.tolist(), Image.Resampling.BILINEAR
     )
     glyph = ImageOps.expand(
-        glyph.crop(glyph.getbbox()).resize((random.integers(18, 29), SIDE)), (7, 0)
+        glyph.crop(glyph.getbbox()).resize((int(random.integers(18, 29)), SIDE)), (7, 0)
     )
     left = (glyph.width - SIDE) // 2
     coarse = int(random.integers(8, 17))

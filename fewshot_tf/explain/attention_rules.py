@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from ..backbones.summaries import Texture
 from ..backbones.transformer import Block, PatchMap, PatchStatistics, TokenNorm, Tokens, standardise
-from ..rules import divide
+from ..rules import divide, gamma_rule
 from .layer_rules import register_rule
 
 GAMMA = 0.02  # on every dense layer; 0 left more noise, and 0.25 lost most of the relevance
@@ -34,14 +34,8 @@ def _norm_rule(
 
 
 def _dense_rule(block: Block, part: str, x: tf.Tensor, relevance: tf.Tensor) -> tf.Tensor:
-    """The γ-rule for signed values: contributions with their output's sign count 1 + γ times."""
     kernel, bias = block.linear(part, tf.float32)
-    z = tf.nn.bias_add(x @ kernel, bias)
-    # A contribution c becomes c + γ(c + sign(z)|c|)/2, for which two products suffice.
-    extra = GAMMA / (2 + GAMMA) * tf.sign(z)
-    ratio = divide(relevance, z + extra * (tf.abs(x) @ tf.abs(kernel) + tf.abs(bias)))
-    plain = x * tf.matmul(ratio, kernel, transpose_b=True)
-    return plain + tf.abs(x) * tf.matmul(extra * ratio, tf.abs(kernel), transpose_b=True)
+    return gamma_rule(x, kernel, relevance, gamma=GAMMA, bias=bias)
 
 
 def _block_rule(block: Block, tokens: tf.Tensor, _: tf.Tensor, relevance: tf.Tensor) -> tf.Tensor:

@@ -89,7 +89,7 @@ class Backward:
                 options: dict[str, Any] = {"alpha": alpha, "beta": alpha - 1}
                 return [rules.alpha_beta_rule(*site, **options, non_negative=non_negative)]
             case Gamma(gamma):
-                return [rules.gamma_rule(*site, gamma=gamma, bias=bias, non_negative=non_negative)]
+                return [rules.gamma_rule(*site, gamma=gamma, bias=bias)]
             case Flat():
                 return [rules.flat_rule(*site)]
             case WSquare():
@@ -137,8 +137,7 @@ class Backward:
             case AlphaBeta(alpha):
                 shares = rules.alpha_beta_sum_rule(inputs, relevance, alpha, alpha - 1)
             case Gamma(gamma):
-                terms = [x + gamma * tf.nn.relu(x) for x in inputs]
-                shares = rules.sum_rule(terms, relevance, 0.0)
+                shares = rules.gamma_sum_rule(inputs, relevance, gamma)
         return _fitted(shares, inputs)
 
     def _difference(self, step: Step, inputs: list[tf.Tensor], relevance: tf.Tensor) -> Shares:

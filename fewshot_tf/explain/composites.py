@@ -42,7 +42,7 @@ class ZPlus(AlphaBeta):
 
 @dataclass(frozen=True)
 class Gamma:
-    """Positive contributions count `1 + gamma` times."""
+    """Contributions with their output's sign count `1 + gamma` times."""
 
     gamma: float = 0.25
 

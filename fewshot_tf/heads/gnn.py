@@ -131,7 +131,8 @@ class GNN(BatchModeHead):
         self, graphs: Trace, features: tf.Tensor, mode: NormMode, shared: list[tf.Tensor | None]
     ) -> Trace:
         """Every node's "outputs", with each layer's adjacency and input."""
-        nodes, present, trace = tf.concat([features, graphs["labels"]], -1), graphs["present"], {}
+        nodes, present = tf.concat([features, graphs["labels"]], -1), graphs["present"]
+        trace: Trace = {}
         counts = tf.repeat(present[:, None], tf.shape(nodes)[1], 1)
         edges = edges_of(present, tf.shape(nodes)[1])
         for layer in range(LAYERS):

@@ -159,7 +159,7 @@ class RelationNet(BatchModeHead):
 
     def _relate(self, convolved: tf.Tensor, mode: NormMode) -> Trace:
         """The module after its first convolution, with each layer's input; "raw" is [pairs, 1]."""
-        trace = {}
+        trace: Trace = {}
         for block, norm in enumerate(self.norms, 1):
             normalised = norm(convolved, **mode)
             # Pooling before the ReLU gives the same values and leaves it a quarter of the work.

@@ -55,7 +55,7 @@ class FeatureWise(Guided):
         for norm in noisy_norms(backbone):
             norm.momentum = noisy_momentum
         channels = sum(norm.gamma.shape[0] for norm in noisy_norms(backbone))
-        initial = np.repeat(np.float32(INITIAL_THETA)[:, None], channels, 1)
+        initial = np.repeat(np.array(INITIAL_THETA, np.float32)[:, None], channels, 1)
         self.theta = self.add_weight(
             initial.shape, lambda shape, dtype: initial, trainable=False, name="theta"
         )

@@ -120,5 +120,6 @@ class LDP(Episodic):
             for average, value in zip(teacher.weights, student.weights, strict=True)
             if value.trainable
         ]
-        update_ema(*zip(*pairs, strict=True), self.momentum)
+        averages, values = zip(*pairs, strict=True)
+        update_ema(averages, values, self.momentum)
         return logs

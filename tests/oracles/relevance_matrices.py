@@ -39,7 +39,9 @@ def alpha_beta(x, w, relevance, alpha, beta):
 
 def gamma(x, w, relevance, gamma, bias):
     z = x[:, None] * w
-    return share(z + gamma * z.clip(min=0), relevance, bias + gamma * bias.clip(min=0))
+    output = z.sum(0) + bias
+    z, bias = (np.where(part * output > 0, (1 + gamma) * part, part) for part in (z, bias))
+    return share(z, relevance, bias)
 
 
 def box(x, w, relevance, low, high):

@@ -35,15 +35,30 @@ class PaddedConv2D(layers.Conv2D):  # type: ignore[name-defined]
         return {**super().get_config(), "margins": self.margins}
 
 
-class GammaRule(rules.AlphaBetaRule):
-    """iNNvestigate has no γ-rule. This is its z⁺ rule with other weights on the input's halves."""
+class OneSidedGamma(rules.AlphaBetaRule):
+    """iNNvestigate's z⁺ rule with other weights, so that contributions of one sign count more."""
 
-    def __init__(self, layer: Any, state: Any, gamma: float) -> None:
+    def __init__(self, layer: Any, gamma: float, sign: int) -> None:
         self._alpha, self._beta = 1, 0
-        raised = [weight + gamma * tf.nn.relu(weight) for weight in layer.weights]
-        lowered = [kernel - gamma * tf.nn.relu(-kernel) for kernel in layer.weights[:1]]
+        raised = [w + gamma * sign * tf.nn.relu(sign * w) for w in layer.weights]
+        lowered = [w - gamma * sign * tf.nn.relu(-sign * w) for w in layer.weights[:1]]
         self._layer_wo_act_positive = copy_layer_wo_activation(layer, weights=raised)
         self._layer_wo_act_negative = copy_layer_wo_activation(layer, False, weights=lowered)
+
+
+class GammaRule:
+    """iNNvestigate has no γ-rule. Each output takes the side of its own sign."""
+
+    def __init__(self, layer: Any, state: Any, gamma: float) -> None:
+        self.sides = [OneSidedGamma(layer, gamma, sign) for sign in (1, -1)]
+
+    def apply(self, inputs: list, outputs: list, relevance: list, state: Any) -> list:
+        positive = relevance[0] * tf.cast(outputs[0] > 0, tf.float32)
+        first, second = (
+            side.apply(inputs, outputs, [part], state)[0]
+            for side, part in zip(self.sides, (positive, relevance[0] - positive), strict=True)
+        )
+        return [first + second]
 
 
 class Analyser(LRP):
