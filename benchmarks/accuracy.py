@@ -15,8 +15,8 @@ from fewshot_tf import load_model
 from fewshot_tf.backbones.vit import WIDTH
 from fewshot_tf.classifier import UNFAMILIAR_ABOVE
 from fewshot_tf.data.checking import check_images
-from fewshot_tf.data.embedded import open_data
 from fewshot_tf.data.episodes import draw_episodes, one_hot_labels, split_episodes
+from fewshot_tf.data.opening import open_data
 from fewshot_tf.embedding import Embedder
 from fewshot_tf.evaluation.calibration import expected_calibration_error
 from fewshot_tf.evaluation.episodic import episode_accuracies

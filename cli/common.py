@@ -32,11 +32,11 @@ def prediction_line(row: dict[str, Any]) -> str:
     return printable(f"{row['path']}  {row['label']}  {row['probability']:.1%}{doubt}")
 
 
-def checked_data(data: str, skip_bad: bool) -> "ImageSet":
+def checked_data(data: str, skip_bad: bool, split: str = "novel") -> "ImageSet":
     from fewshot_tf.data.checking import check_images
-    from fewshot_tf.data.embedded import open_data
+    from fewshot_tf.data.opening import open_data
 
-    return check_images(open_data(data), skip_bad=skip_bad)
+    return check_images(open_data(data, split), skip_bad=skip_bad)
 
 
 def chosen_model(model: str | None) -> str:

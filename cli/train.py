@@ -91,8 +91,8 @@ def command(
             "No --data, so this is a short demo: printed letters are the source and handwritten "
             "digits the target. For real images, pass --data FOLDER_OR_ZIP."
         )
-    domains = [checked_data(each, skip_bad) for each in data or ["glyphs"]]
-    validation = checked_data(val, skip_bad) if val else None
+    domains = [checked_data(each, skip_bad, "base") for each in data or ["glyphs"]]
+    validation = checked_data(val, skip_bad, "val") if val else None
     target = None if data or val else checked_data("digits", skip_bad)
 
     load_tensorflow()

@@ -12,7 +12,6 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from .decoding import as_image_file
 from .images import ImageSet
-from .sources import open_image_set
 
 # No digits, and no two that look alike.
 LETTERS = "ABCDEFGHJKLMNPQRSTUVWXYZabdefghkmnqrtyΔΘΛΞΠΣΨΩαβγδεζλμξσφБДЖИЛЦЧШЭЮЯ"
@@ -83,10 +82,3 @@ def digits() -> ImageSet:
 
 
 EMBEDDED: dict[str, Callable[[], ImageSet]] = {"glyphs": glyphs, "digits": digits}
-
-
-def open_data(data: str | Path) -> ImageSet:
-    """A folder or zip of classes; where no such path exists, `glyphs` and `digits` are embedded."""
-    if data in EMBEDDED and not Path(data).exists():
-        return EMBEDDED[str(data)]()
-    return open_image_set(data)

@@ -9,8 +9,8 @@ from PIL import Image
 
 from ..errors import FewShotError
 from .decoding import as_image_file
-from .embedded import open_data
 from .images import ImageFile, ImageSet
+from .opening import open_data
 from .sources import find_images
 
 OneImage = ImageFile | str | os.PathLike | bytes | Image.Image | np.ndarray

@@ -10,9 +10,9 @@ import tensorflow as tf
 
 from .. import progress
 from ..data.checking import check_images
-from ..data.embedded import open_data
 from ..data.episodes import draw_episodes, one_hot_labels, split_episodes
 from ..data.images import ImageSet
+from ..data.opening import open_data
 from ..embedding import Embedder
 from ..errors import FewShotError
 from ..heads import Head, head_name
