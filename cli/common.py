@@ -1,5 +1,7 @@
 """Options and steps that several commands share."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +27,27 @@ skip_bad_option = click.option("--skip-bad", is_flag=True, help="Leave out damag
 overwrite_option = click.option(
     "--overwrite", is_flag=True, help="Replace what fstf wrote at --out before."
 )
+
+
+def _counts(context: click.Context, option: click.Parameter, text: str) -> list[int]:
+    return list(dict.fromkeys(click.IntRange(1)(k, option, context) for k in text.split(",")))
+
+
+def episode_options(function: Callable[..., None]) -> Callable[..., None]:
+    option = partial(click.option, show_default=True)
+    for decorate in (
+        option("--seed", type=click.IntRange(0), default=0),
+        option("--imbalanced", is_flag=True, help="Give classes unequal shares of the queries."),
+        option("--episodes", type=click.IntRange(1), default=600),
+        option("--queries", type=click.IntRange(1), default=15, help="Of each class."),
+        option("--shots", default="1,5", metavar="K,...", callback=_counts),
+        option("--ways", type=click.IntRange(2), default=5),
+        option("--head", metavar="NAME", help="[default: the model's own]"),
+        click.argument("more_data", nargs=-1, metavar=""),
+        option("--data", multiple=True, required=True, metavar="DATA...", help="Target domains."),
+    ):
+        function = decorate(function)
+    return function
 
 
 def prediction_line(row: dict[str, Any]) -> str:

@@ -11,7 +11,7 @@ from click.core import ParameterSource
 from fewshot_tf.locations import MANIFEST, model_folder
 from fewshot_tf.storage import read_manifest
 
-from .common import checked_data, chosen_model, skip_bad_option
+from .common import checked_data, chosen_model, episode_options, skip_bad_option
 from .terminal import load_tensorflow, print_table
 
 if TYPE_CHECKING:
@@ -26,13 +26,10 @@ EPISODE_OPTIONS = (
     "episodes",
     "image_size",
     "transductive",
+    "imbalanced",
     "seed",
 )
 MAX_MATRIX_CLASSES = 20
-
-
-def _counts(context: click.Context, option: click.Parameter, text: str) -> list[int]:
-    return [click.IntRange(1)(part, option, context) for part in text.split(",")]
 
 
 def _is_fitted(model: str) -> bool:
@@ -42,18 +39,9 @@ def _is_fitted(model: str) -> bool:
 
 @click.command("eval")
 @click.option("--model", "models", multiple=True, metavar="MODEL", help="Repeat to compare models.")
-@click.option(
-    "--data", multiple=True, required=True, metavar="DATA...", help="Folders or zips of classes."
-)
-@click.argument("more_data", nargs=-1, metavar="")
-@click.option("--head", metavar="NAME", help="[default: the model's own]")
-@click.option("--ways", type=click.IntRange(2), default=5, show_default=True)
-@click.option("--shots", default="1,5", metavar="K,...", callback=_counts, show_default=True)
-@click.option("--queries", type=click.IntRange(1), default=15, show_default=True)
-@click.option("--episodes", type=click.IntRange(1), default=600, show_default=True)
+@episode_options
 @click.option("--image-size", type=click.IntRange(16, 4096), metavar="PX")
 @click.option("--transductive", is_flag=True, help="Refine with the queries' pseudo-labels.")
-@click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
 @click.option("--no-cache", is_flag=True, help="Neither read nor store features on disk.")
 @click.option("--json", "as_json", is_flag=True)
 @skip_bad_option
@@ -108,13 +96,16 @@ def _show_episodic(results: "list[EpisodicResult]") -> None:
             return seen + ", transductive" * row.transductive
         return "transductive" if row.transductive else "inductive"
 
+    def remarks(row: "EpisodicResult") -> str:
+        return ", fine-tuned" * row.fine_tuned + ", imbalanced queries" * row.imbalanced
+
     print_table(
         ("Model", "Data", "Head", "Task", "Accuracy, % (95% interval)", "Protocol"),
         [
             (
                 *(row.model, row.data, row.head, f"{row.ways}-way {row.shots}-shot"),
                 f"{row.accuracy:.2f} ± {row.ci95:.2f}",
-                f"{protocol(row)}, {row.episodes} episodes, {row.image_size} px",
+                f"{protocol(row)}{remarks(row)}, {row.episodes} episodes, {row.image_size} px",
             )
             for row in results
         ],

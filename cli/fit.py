@@ -26,8 +26,10 @@ def _section(title: str, lines: list[str]) -> Iterator[str]:
         yield f"  and {len(lines) - LISTED} more"
 
 
-def _findings(review: "Review") -> Iterator[str]:
-    if review.interval is None:
+def _findings(review: "Review", tuned: bool) -> Iterator[str]:
+    if tuned:
+        yield "Cannot estimate accuracy, as the backbone has learnt every image: use fstf eval."
+    elif review.interval is None:
         yield "Cannot estimate accuracy with one image per class: add a second to each."
     else:
         low, high = review.interval
@@ -75,6 +77,6 @@ def command(
     classifier.save(out, overwrite=overwrite)
     remember_latest(out)
     click.echo(printable(f"{out}: {len(support.classes)} classes from {len(support)} images"))
-    for line in _findings(classifier.review()):
+    for line in _findings(classifier.review(), bool(classifier.layer)):
         click.echo(printable(line))
     note(f"Next: {fstf('predict', 'IMAGE', '--model', out)}")

@@ -7,7 +7,19 @@ import click
 
 from fewshot_tf import FewShotError, __version__
 
-from . import evaluate, explain, export, fit, predict, setup_engine, train, zoo
+from . import (
+    benchmark,
+    evaluate,
+    explain,
+    export,
+    fit,
+    import_checkpoint,
+    landscape,
+    predict,
+    setup_engine,
+    train,
+    zoo,
+)
 from .terminal import note, report_to_terminal
 
 
@@ -24,16 +36,20 @@ def fstf() -> None:
 
 
 for module in (
+    benchmark,
     evaluate,
     explain,
     export,
     fit,
+    import_checkpoint,
+    landscape,
     predict,
     setup_engine,
     train,
     zoo,
 ):
     fstf.add_command(module.command)
+fstf.add_command(landscape.cam)
 
 
 def main() -> None:

@@ -9,11 +9,12 @@ from typing import Any
 
 import click
 
+from fewshot_tf.text import in_csv
+
 from .common import load_classifier, model_option, prediction_line
 from .terminal import note
 
 Rows = Iterator[dict[str, Any]]
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 def _print_text(rows: Rows) -> None:
@@ -29,18 +30,13 @@ def _print_json(rows: Rows) -> None:
     click.echo("\n]")
 
 
-def _as_text(cell: object) -> object:
-    """A leading apostrophe keeps a spreadsheet from running a name as a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
-
-
 def _print_csv(rows: Rows, classes: tuple[str, ...]) -> None:
     columns = ("path", "head", "label", "probability", "unfamiliar", "unfamiliarity", "error")
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow([*columns, *(f"p({name})" for name in classes)])
     for row in rows:
         shares = [row.get("probabilities", {}).get(name) for name in classes]
-        writer.writerow([*(_as_text(row.get(column)) for column in columns), *shares])
+        writer.writerow([*(in_csv(row.get(column)) for column in columns), *shares])
 
 
 @click.command("predict")

@@ -15,10 +15,13 @@ from .data.inputs import Images, OneImage, image_files, labelled_images
 from .embedding import Embedder
 from .errors import FewShotError, command
 from .heads import head_name
+from .heads.base import State
+from .heads.tuning import TuningHead
 from .locations import DEFAULT_MODEL, MANIFEST, model_folder, require_writable
 from .models import Model, load_model
 from .storage import read_manifest, staged
 from .support import read_support, write_support
+from .tuning import tuned_model
 
 if TYPE_CHECKING:
     from .evaluation.holdout import HoldoutResult
@@ -47,7 +50,12 @@ class Failure:
 
 
 def _require_inductive(model: Model) -> None:
-    if model.head().uses_other_queries:
+    if (head := model.head()).always_transductive:
+        raise FewShotError(
+            f"the {head_name(head)} head's answers depend on the other queries: it can be "
+            "evaluated, but choose another --head to predict or export"
+        )
+    if head.uses_other_queries:
         raise FewShotError(
             f"{model.name} was trained with --protocol paper, whose answers depend on the other "
             "queries: it can be evaluated, but train without that option to predict or export"
@@ -62,19 +70,27 @@ class Classifier:
         model: Model,
         support: ImageSet,
         features: np.ndarray | None = None,
+        layer: State | None = None,
         cache: bool = True,
     ) -> None:
-        """`support` is a checked set; its `features` are computed unless given."""
-        self.model, self.support, self.head = model, support, model.head()
+        """`support` is a checked set; its `features` are computed unless given.
+
+        A head that changes the backbone does so now, unless its `layer` is given.
+        """
+        self.support, self.head = support, model.head()
         _require_inductive(model)
         if len(self.classes) < 2:
             raise FewShotError(f"{support.name} has one class: a classifier needs at least two")
         self.head.require_ways(len(self.classes))
+        if isinstance(self.head, TuningHead) and not layer:
+            (model, layer), cache = tuned_model(self.head, model, support), False
+        self.model, self.layer = model, layer or {}
         self.embedder = Embedder(model, self.head.feature)
         self.features = self.embedder.embed(support, cache=cache) if features is None else features
         labels = tf.one_hot(support.labels[None], len(self.classes))
         self._explainers: dict[frozenset, Explainer] = {}
-        self.state = self.head.adapt(tf.constant(self.features[None]), labels)
+        known = {"support": tf.constant(self.features[None]), "labels": labels}
+        self.state = known | self.layer if self.layer else self.head.adapt(**known)
 
     @classmethod
     def fit(
@@ -109,12 +125,17 @@ class Classifier:
         """A self-contained folder: weights, classes, and small copies of the support images."""
         require_writable(Path(folder), overwrite)
         with staged(Path(folder)) as draft:
-            support = write_support(draft, self.support, self.features, self.embedder)
+            support = write_support(draft, self.support, self.features, self.layer, self.embedder)
             self.model.write(draft, support=support)
 
     @property
     def classes(self) -> tuple[str, ...]:
         return self.support.classes
+
+    @property
+    def takes_new_classes(self) -> bool:
+        """Whether the head alone can adapt to any other support set."""
+        return not (self.head.needs_training or self.layer)
 
     def picture(self, file: ImageFile) -> np.ndarray:
         """The upright uint8 picture that this classifier resizes to its input."""

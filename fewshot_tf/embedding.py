@@ -1,7 +1,7 @@
 """From encoded images to features: the one path that evaluation, prediction and exports share."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import pairwise
 
@@ -39,6 +39,11 @@ class Embedder:
     def picture(self, file: ImageFile, white_level: int | None) -> np.ndarray:
         """The upright picture, as finely as this model needs it."""
         return decode_file(file, size=self.preprocessing.size, white_level=white_level)
+
+    def pixels(self, images: ImageSet, indices: Iterable[int]) -> tf.Tensor:
+        """Some of a set's images, resized: uint8 [B, size, size, 3]."""
+        pictures = (self.picture(images.files[index], images.white_level) for index in indices)
+        return tf.stack([self.resize(picture) for picture in pictures])
 
     def batches(
         self, files: Sequence[ImageFile], white_level: int | None

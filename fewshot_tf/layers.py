@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 FEW_POSITIONS = 49
+BATCH_NORM_MOMENTUM = 0.9
 
 serializable = keras.saving.register_keras_serializable("fewshot_tf")
 
@@ -29,7 +30,9 @@ class BatchNorm(keras.layers.BatchNormalization):
     So does a call with `record=False`.
     """
 
-    def __init__(self, momentum: float = 0.9, epsilon: float = 1e-5, **kwargs: Any) -> None:
+    def __init__(
+        self, momentum: float = BATCH_NORM_MOMENTUM, epsilon: float = 1e-5, **kwargs: Any
+    ) -> None:
         super().__init__(momentum=momentum, epsilon=epsilon, **kwargs)
 
     def call(

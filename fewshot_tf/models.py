@@ -69,10 +69,13 @@ class Model:
         return named
 
     def backbone_digest(self) -> str:
-        digest = hashlib.sha256(self.backbone_name.encode())
-        for variable in self.backbone.weights:
-            digest.update(np.ascontiguousarray(variable.numpy()).data)
-        return digest.hexdigest()
+        return _digest(self.backbone_name, self.backbone)
+
+    def digest(self, head: str | None = None) -> str:
+        """Of everything that decides this model's scores with that head."""
+        scorer = self.head(head)
+        settings = (self.backbone_name, self.preprocessing, head_name(scorer), options_of(scorer))
+        return _digest(repr(settings), self.backbone, scorer)
 
     def write(self, folder: Path, dtype: str = "float32", **extra: Any) -> None:
         """Fill a new folder; `extra` joins the manifest."""
@@ -88,6 +91,13 @@ class Model:
             "about": self.about,
         }
         write_manifest(folder / MANIFEST, description | extra)
+
+
+def _digest(description: str, *layers: keras.Layer) -> str:
+    digest = hashlib.sha256(description.encode())
+    for variable in (variable for layer in layers for variable in layer.weights):
+        digest.update(np.ascontiguousarray(variable.numpy()).data)
+    return digest.hexdigest()
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 from PIL import Image
 from safetensors.numpy import save_file
 
@@ -12,6 +13,7 @@ from .data.decoding import encode_png
 from .data.images import ImageFile, ImageSet
 from .embedding import Embedder
 from .errors import FewShotError
+from .heads.base import State
 from .locations import SUPPORT
 from .models import read_arrays
 
@@ -24,11 +26,12 @@ def _picture_path(folder: Path, index: int) -> Path:
 
 
 def write_support(
-    folder: Path, support: ImageSet, features: np.ndarray, embedder: Embedder
+    folder: Path, support: ImageSet, features: np.ndarray, layer: State, embedder: Embedder
 ) -> dict[str, Any]:
     """Write the files, and return their entry for the manifest."""
     (folder / SUPPORT).mkdir(parents=True)
-    save_file({"features": features}, folder / SUPPORT / FEATURES)
+    arrays = {name: np.ascontiguousarray(values) for name, values in layer.items()}
+    save_file({"features": features, **arrays}, folder / SUPPORT / FEATURES)
 
     def write_picture(index: int) -> None:
         picture = Image.fromarray(embedder.picture(support.files[index], support.white_level))
@@ -48,7 +51,8 @@ def write_support(
     }
 
 
-def read_support(folder: Path, entry: dict[str, Any]) -> tuple[ImageSet, np.ndarray]:
+def read_support(folder: Path, entry: dict[str, Any]) -> tuple[ImageSet, np.ndarray, State]:
+    """The images, their features, and the last layer of a backbone that was tuned to them."""
     folder = folder.resolve()
     try:
         files = tuple(
@@ -59,9 +63,10 @@ def read_support(folder: Path, entry: dict[str, Any]) -> tuple[ImageSet, np.ndar
         support = ImageSet(
             folder.name, tuple(entry["classes"]), files, labels, entry["white_level"]
         )
-        features = read_arrays(folder / SUPPORT / FEATURES)["features"]
+        arrays = read_arrays(folder / SUPPORT / FEATURES)
+        features = arrays.pop("features")
     except (KeyError, TypeError) as error:
         raise FewShotError(f"the support set of {folder} is damaged ({error!r})") from error
     if len(features) != len(files) or set(labels) != set(range(len(support.classes))):
         raise FewShotError(f"the support set of {folder} does not match its manifest: fit again")
-    return support, features
+    return support, features, {name: tf.constant(values) for name, values in arrays.items()}

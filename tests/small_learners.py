@@ -19,7 +19,8 @@ def small_backbone():
     x = relu(keras.layers.MaxPooling2D()(conv_norm(images, "stem", WIDTH, 3)), "stem")
     terms = [conv_norm(x, "branch", WIDTH, 3), conv_norm(x, "shortcut", WIDTH, 1)]
     x = relu(keras.layers.Add()(terms), "sum")
-    return keras.Model(images, {"map": x, "pooled": keras.layers.GlobalAveragePooling2D()(x)})
+    pooled = keras.layers.GlobalAveragePooling2D(name="small_mean1")(x)
+    return keras.Model(images, {"map": x, "pooled": pooled}, name="small")
 
 
 def torch_features(net, images, noise=None):

@@ -36,6 +36,13 @@ def relu(x: KerasTensor, name: str) -> KerasTensor:
     return layers.Activation("relu", name=f"{name}_relu")(x)
 
 
+def stage_maps(backbone: keras.Model) -> list[KerasTensor]:
+    """The `stages` that `with_features` was given."""
+    prefix = f"{backbone.name}_mean"
+    means = [layer for layer in backbone.layers if layer.name.startswith(prefix)]
+    return [layer.input for layer in sorted(means, key=lambda layer: layer.name)]
+
+
 def with_features(
     name: str, images: KerasTensor, stages: list[KerasTensor], pooled: KerasTensor | None = None
 ) -> keras.Model:

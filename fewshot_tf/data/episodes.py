@@ -5,6 +5,8 @@ import numpy as np
 from ..errors import FewShotError
 from .images import ImageSet
 
+CONCENTRATION = 2.0
+
 
 def episode_shortage(images: ImageSet, ways: int, shots: int, queries: int) -> str | None:
     """Why this set cannot fill such episodes, if it cannot. Images are never repeated."""
@@ -29,8 +31,35 @@ def draw_episode(
     return np.stack([random.choice(members[c], per_class, replace=False) for c in classes])
 
 
+def draw_imbalanced(
+    random: np.random.Generator, members: list[np.ndarray], ways: int, shots: int, queries: int
+) -> np.ndarray:
+    """As `draw_episode`, but a row's queries are of any of the classes.
+
+    The classes' shares follow a Dirichlet distribution (Veilleux et al., NeurIPS 2021). A class
+    that runs out of images leaves its place to the others.
+    """
+    classes = random.choice(len(members), ways, replace=False)
+    groups = [random.permutation(members[c]) for c in classes]
+    room = np.array([len(group) - shots for group in groups])
+    shares, counts = random.dirichlet([CONCENTRATION] * ways), np.zeros(ways, int)
+    while missing := ways * queries - counts.sum():
+        open_shares = shares * (counts < room)
+        counts = np.minimum(
+            room, counts + random.multinomial(missing, open_shares / sum(open_shares))
+        )
+    chosen = np.concatenate([g[shots : shots + n] for g, n in zip(groups, counts, strict=True)])
+    return np.hstack([[group[:shots] for group in groups], chosen.reshape(ways, queries)])
+
+
 def draw_episodes(
-    images: ImageSet, ways: int, shots: int, queries: int, count: int, seed: int
+    images: ImageSet,
+    ways: int,
+    shots: int,
+    queries: int,
+    count: int,
+    seed: int,
+    imbalanced: bool = False,
 ) -> np.ndarray:
     """[count, ways, shots + queries]. Episode i is the same for every model and every count."""
     if shortage := episode_shortage(images, ways, shots, queries):
@@ -38,10 +67,18 @@ def draw_episodes(
     members = images.members()
     return np.stack(
         [
-            draw_episode(np.random.default_rng([seed, episode]), members, ways, shots + queries)
-            for episode in range(count)
+            draw_imbalanced(random, members, ways, shots, queries)
+            if imbalanced
+            else draw_episode(random, members, ways, shots + queries)
+            for random in (np.random.default_rng([seed, episode]) for episode in range(count))
         ]
     )
+
+
+def query_ways(images: ImageSet, episodes: np.ndarray, shots: int) -> np.ndarray:
+    """[episodes, queries]: which of its episode's classes each query is of."""
+    queries = split_episodes(episodes, shots)[1]
+    return (images.labels[queries][..., None] == images.labels[episodes[:, None, :, 0]]).argmax(-1)
 
 
 def split_episodes(episodes: np.ndarray, shots: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,7 @@
 """The benchmark protocol: seeded episodes over features that are computed once."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,13 +10,15 @@ import tensorflow as tf
 
 from .. import progress
 from ..data.checking import check_images
-from ..data.episodes import draw_episodes, one_hot_labels, split_episodes
+from ..data.episodes import draw_episodes, one_hot_labels, query_ways, split_episodes
 from ..data.images import ImageSet
 from ..data.opening import open_data
 from ..embedding import Embedder
 from ..errors import FewShotError
 from ..heads import Head, head_name
+from ..heads.tuning import TuningHead
 from ..models import Model, load_model
+from ..tuning import tuned_probabilities
 from .intervals import mean_interval
 
 VALUES_PER_BATCH = 8_000_000  # of queries × classes × feature, which bounds a head's memory
@@ -35,6 +37,8 @@ class EpisodicResult:
     accuracy: float
     ci95: float
     transductive: bool
+    imbalanced: bool
+    fine_tuned: bool  # the backbone learnt from each support set
     protocol: str  # "paper": the head saw the other queries, and a GNN their labels too
     image_size: int
     seed: int
@@ -72,10 +76,11 @@ def episode_probabilities(
     return np.concatenate(results)
 
 
-def episode_accuracies(probabilities: np.ndarray) -> np.ndarray:
-    """In percent, for each episode."""
+def episode_accuracies(probabilities: np.ndarray, truth: np.ndarray | None = None) -> np.ndarray:
+    """In percent, for each episode. Without `truth`, the queries come class by class."""
     _, queries, ways = probabilities.shape
-    return 100 * (probabilities.argmax(-1) == np.arange(ways).repeat(queries // ways)).mean(1)
+    truth = np.arange(ways).repeat(queries // ways) if truth is None else truth
+    return 100 * (probabilities.argmax(-1) == truth).mean(1)
 
 
 def embed_used(
@@ -85,6 +90,35 @@ def embed_used(
     used = np.unique(np.concatenate([each.ravel() for each in episodes]))
     features = embedder.embed(images.subset(used), cache=cache)
     return features, [np.searchsorted(used, each) for each in episodes]
+
+
+def accuracies(
+    head: Head,
+    embedder: Embedder,
+    images: ImageSet,
+    drawn: Mapping[int, np.ndarray],
+    transductive: bool = False,
+    cache: bool = True,
+) -> dict[int, np.ndarray]:
+    """Each episode's accuracy, for the episodes `drawn` for each number of shots."""
+    if isinstance(head, TuningHead):
+        found = [tuned_probabilities(head, embedder, images, e, k) for k, e in drawn.items()]
+    else:
+        features, renumbered = embed_used(embedder, images, list(drawn.values()), cache)
+        found = [
+            episode_probabilities(head, features, episodes, k, transductive)
+            for k, episodes in zip(drawn, renumbered, strict=True)
+        ]
+    return {
+        k: episode_accuracies(probabilities, query_ways(images, episodes, k))
+        for (k, episodes), probabilities in zip(drawn.items(), found, strict=True)
+    }
+
+
+def can_refine(head: Head) -> bool:
+    """Whether it has a transductive mode beside its plain one."""
+    refines = type(head).transductive_scores is not Head.transductive_scores
+    return refines and not isinstance(head, TuningHead)
 
 
 def evaluate(
@@ -98,44 +132,50 @@ def evaluate(
     episodes: int = 600,
     image_size: int | None = None,
     transductive: bool = False,
+    imbalanced: bool = False,
     seed: int = 0,
     cache: bool = True,
     skip_bad: bool = False,
 ) -> list[EpisodicResult]:
-    """A result for each data set and shot count. A seed gives every model the same episodes."""
+    """A result for each data set and shot count. A seed gives every model the same episodes.
+
+    `imbalanced` keeps the number of queries, and draws each class's share of them.
+    """
     shots = [shots] if isinstance(shots, int) else shots
     sources = [data] if isinstance(data, str | Path) else data
     sets = [each if isinstance(each, ImageSet) else open_data(each) for each in sources]
     sets = [check_images(images, skip_bad=skip_bad) for images in sets]
-    drawn = [[draw_episodes(s, ways, k, queries, episodes, seed) for k in shots] for s in sets]
+    drawn = [
+        {k: draw_episodes(s, ways, k, queries, episodes, seed, imbalanced) for k in shots}
+        for s in sets
+    ]
     model = load_model(model).at_size(image_size)
     scorer = model.head(head)
     scorer.require_ways(ways)
-    if transductive and type(scorer).transductive_scores is Head.transductive_scores:
-        raise FewShotError(f"the {head_name(scorer)} head has no transductive mode")
+    name = head_name(scorer)
+    if transductive and not (can_refine(scorer) or scorer.always_transductive):
+        raise FewShotError(f"the {name} head has no transductive mode")
+    if imbalanced and name == "gnn" and scorer.uses_other_queries:
+        raise FewShotError(
+            "with --protocol paper a GNN needs as many queries of each class: "
+            "leave out --imbalanced"
+        )
     embedder = Embedder(model, scorer.feature, crop=True)
 
-    def results(images: ImageSet, draws: list[np.ndarray]) -> Iterator[EpisodicResult]:
-        features, renumbered = embed_used(embedder, images, draws, cache)
-        for k, original, chosen in zip(shots, draws, renumbered, strict=True):
-            _report_leaks(images, original, k)
-            scores = episode_accuracies(
-                episode_probabilities(scorer, features, chosen, k, transductive)
-            )
+    def results(images: ImageSet, draws: dict[int, np.ndarray]) -> Iterator[EpisodicResult]:
+        refined = transductive and can_refine(scorer)
+        for k, scores in accuracies(scorer, embedder, images, draws, refined, cache).items():
+            _report_leaks(images, draws[k], k)
             yield EpisodicResult(
-                model.name,
-                images.name,
-                head_name(scorer),
-                ways,
-                k,
-                queries,
-                episodes,
+                *(model.name, images.name, name, ways, k, queries, episodes),
                 *mean_interval(scores),
-                transductive,
-                "paper" if scorer.uses_other_queries else "inductive",
-                model.preprocessing.size,
-                seed,
-                scores,
+                transductive=transductive or scorer.always_transductive,
+                imbalanced=imbalanced,
+                fine_tuned=isinstance(scorer, TuningHead),
+                protocol="paper" if scorer.uses_other_queries else "inductive",
+                image_size=model.preprocessing.size,
+                seed=seed,
+                per_episode=scores,
             )
 
     return [row for pair in zip(sets, drawn, strict=True) for row in results(*pair)]

@@ -27,7 +27,7 @@ class Doubt:
 
 @dataclass(frozen=True)
 class Review:
-    accuracy: float | None  # in percent; None where no class has two different images
+    accuracy: float | None  # in percent; None where no image can be held out
     interval: tuple[float, float] | None
     tested: int
     method: str
@@ -76,7 +76,7 @@ def review(classifier: Classifier) -> Review:
     counts = np.bincount(labels)
     untested = [name for name, count in zip(classes, counts, strict=True) if count < 2]
     tested = np.flatnonzero(counts[labels] >= 2)
-    if not len(tested):
+    if classifier.layer or not len(tested):  # a tuned backbone has seen every image
         return Review(None, None, 0, "none", untested, [], copies[False], copies[True], [])
 
     probabilities, method = held_out_probabilities(

@@ -21,6 +21,8 @@ def influential_examples(
     `features` are one query's, and `classes` go on from the likeliest. An image's share is the
     fall in its class's lead without it, as a part of all such falls.
     """
+    if classifier.layer:  # each candidate would mean tuning the backbone again
+        return []
     try:
         classifier.head.require_ways(len(classes[:CONTENDERS]))
         classes = classes[:CONTENDERS]

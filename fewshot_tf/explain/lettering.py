@@ -1,6 +1,6 @@
 """Users' text in pictures: any script, any length, and never markup."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 
 from matplotlib import font_manager
@@ -45,6 +45,12 @@ def write(
         if found <= width or not kept:
             return
         kept = min(kept - 1, int(kept * width / found))
+
+
+def label(put: Callable[..., object], text: str, size: float) -> None:
+    """Through a Matplotlib method such as `set_title`."""
+    pieces, families = legible(text)
+    put("".join(pieces), family=families, parse_math=False, size=size)
 
 
 def legible(text: str) -> tuple[list[str], list[str]]:

@@ -9,19 +9,33 @@ from ..errors import FewShotError, require_known
 from ..options import require_options
 from .auto import Auto
 from .base import Head
+from .baseline_plus import BaselinePlus
 from .can import CAN
+from .finetune import FineTune
 from .gnn import GNN
 from .logreg import LogReg
+from .maml import MAML
+from .matchingnet import MatchingNet
+from .metaoptnet import MetaOptNet
+from .probe import Probe
 from .proto import Proto
 from .relationnet import RelationNet
+from .tpn import TPN
 
 HEADS: dict[str, type[Head]] = {
     "auto": Auto,
+    "baseline++": BaselinePlus,
     "can": CAN,
+    "finetune": FineTune,
     "gnn": GNN,
     "logreg": LogReg,
+    "maml": MAML,
+    "matchingnet": MatchingNet,
+    "metaoptnet": MetaOptNet,
+    "probe": Probe,
     "proto": Proto,
     "relationnet": RelationNet,
+    "tpn": TPN,
 }
 
 

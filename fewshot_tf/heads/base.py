@@ -5,10 +5,13 @@ Labels are one-hot, [E, S, N], in any order and with any number of shots. A row 
 padding and must not affect the result; a class without support gets probability 0.
 """
 
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import keras
 import tensorflow as tf
+
+from ..errors import FewShotError
 
 State = dict[str, tf.Tensor]  # every value has the episode as its first axis
 Trace = dict[str, tf.Tensor]  # what one pass of a head computed
@@ -28,6 +31,7 @@ class Head(keras.layers.Layer):
 
     feature: ClassVar[str] = "pooled"  # the backbone output that it reads
     needs_training: ClassVar[bool] = False
+    always_transductive: ClassVar[bool] = False
     classifies_positions: ClassVar[bool] = False  # training adds a loss on `attended_positions`
 
     def __init__(self, **kwargs: Any) -> None:
@@ -45,10 +49,15 @@ class Head(keras.layers.Layer):
     @property
     def uses_other_queries(self) -> bool:
         """True in the papers' batch modes, which can be evaluated but cannot predict."""
-        return False
+        return self.always_transductive
 
     def require_ways(self, ways: int) -> None:
-        """A head whose weights are tied to a number of classes refuses any other here."""
+        """A head with a `ways` option has weights for that number of classes, and no other."""
+        if (own := getattr(self, "ways", ways)) != ways:
+            raise FewShotError(
+                f"this {type(self).__name__}'s weights are tied to {own} classes, not {ways}: "
+                f"train one with --ways {ways}, or choose another --head"
+            )
 
     def adapt(self, support: tf.Tensor, labels: tf.Tensor, training: bool = False) -> State:
         raise NotImplementedError
@@ -63,8 +72,12 @@ class Head(keras.layers.Layer):
         return {"scores": scores, "logits": scores}
 
     def relevance(self, state: State, queries: tf.Tensor, target: tf.Tensor) -> Relevance:
-        """How much each feature speaks for class `target` [E, Q]; negative is against it."""
-        raise NotImplementedError
+        """How much each feature speaks for class `target` [E, Q]; negative is against it.
+
+        By default, gradient × input of the target's lead over the average class. That needs
+        "support" and "labels" in the state.
+        """
+        return gradient_relevance(lambda x: self.score(state, x), state, queries, target)
 
     def probabilities(self, scores: tf.Tensor) -> tf.Tensor:
         return tf.nn.softmax(scores)
@@ -99,6 +112,33 @@ def share_among_support(
     return relevance[:, :, None] * tf.math.divide_no_nan(
         parts, tf.reduce_sum(parts, 2, keepdims=True)
     )
+
+
+def margin_weights(labels: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
+    """[E, Q, N]: the combination of scores that is the target's less the average class's."""
+    present = tf.reduce_max(labels, 1, keepdims=True)
+    average = present / tf.reduce_sum(present, -1, keepdims=True)
+    return tf.one_hot(target, tf.shape(labels)[-1]) - average
+
+
+def gradient_relevance(
+    score: Callable[[tf.Tensor], tf.Tensor], state: State, queries: tf.Tensor, target: tf.Tensor
+) -> Relevance:
+    with tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(queries)
+        scores = score(queries)
+    query = queries * tape.gradient(scores, queries, margin_weights(state["labels"], target))
+    return Relevance(query, share_among_support(query, state["support"], state["labels"], target))
+
+
+def support_first(support: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """Both with their padding moved to the end, and each episode's number of images."""
+    present = tf.cast(tf.reduce_sum(labels, 2), tf.int32)
+    order = tf.argsort(1 - present, stable=True)
+    support, labels = (
+        tf.ensure_shape(tf.gather(x, order, batch_dims=1), x.shape) for x in (support, labels)
+    )
+    return support, labels, tf.reduce_sum(present, 1)
 
 
 def without_absent_classes(scores: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from ..layers import BatchNorm, he_out, serializable
 from ..rules import stabilise
-from .base import Relevance, State, Trace, class_means, without_absent_classes
+from .base import Relevance, State, Trace, class_means, margin_weights, without_absent_classes
 from .refinement import refine_most_confident
 from .trained import (
     NormMode,
@@ -17,7 +17,6 @@ from .trained import (
     built,
     dense,
     emphasis,
-    margin_weights,
     of_target,
     picture_start,
     training_start,

@@ -4,22 +4,19 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..errors import FewShotError
 from ..layers import serializable
 from ..rules import epsilon_rule, stabilise
 from .adjacency import EDGE_WIDTHS, LEAK, Adjacency, counted_norm, edges_of
 from .axes import as_batch, with_axes
-from .base import Relevance, State, Trace, without_absent_classes
+from .base import Relevance, State, Trace, gradient_relevance, without_absent_classes
 from .trained import (
     GUIDED_PASS,
     BatchModeHead,
     NormMode,
     dense,
     emphasis,
-    margin_weights,
     picture_start,
     training_start,
-    with_support,
 )
 
 EMBEDDING = 128
@@ -50,13 +47,6 @@ class GNN(BatchModeHead):
             self.adjacencies.append(Adjacency(width, name=f"edges{layer}"))
             self.convolutions.append(dense(f"graph{layer}_dense", 2 * width, outputs))
         self.norms = [counted_norm(f"graph{layer}_bn", GROWTH) for layer in range(LAYERS - 1)]
-
-    def require_ways(self, ways: int) -> None:
-        if ways != self.ways:
-            raise FewShotError(
-                f"this GNN's weights are tied to {self.ways} classes, not {ways}: train one with "
-                f"--ways {ways}, or choose another --head"
-            )
 
     def adapt(self, support: tf.Tensor, labels: tf.Tensor, training: bool = False) -> State:
         self.require_ways(labels.shape[-1] or self.ways)
@@ -99,11 +89,7 @@ class GNN(BatchModeHead):
     def margin_relevance(self, state: State, queries: tf.Tensor, target: tf.Tensor) -> Relevance:
         # A query's features decide its class through the edges, which the training rules hold
         # constant. Gradient × input follows them.
-        with tf.GradientTape(watch_accessed_variables=False) as tape:
-            tape.watch(queries)
-            scores = self.trace(state, queries)["scores"]
-        query = queries * tape.gradient(scores, queries, margin_weights(state["labels"], target))
-        return with_support(query, query, state, target)
+        return gradient_relevance(lambda x: self.trace(state, x)["scores"], state, queries, target)
 
     def odds_relevance(self, state: State, queries: tf.Tensor, target: tf.Tensor) -> Relevance:
         trace, supports = self.trace(state, queries), tf.shape(state["labels"])[1]

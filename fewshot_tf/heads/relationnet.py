@@ -11,7 +11,7 @@ from ..layers import BatchNorm, he_out, plain_uniform, serializable
 from ..linear_maps import Convolution
 from ..rules import divide, epsilon_rule, z_plus_rule
 from .axes import as_batch, with_axes
-from .base import Relevance, State, Trace, class_means, without_absent_classes
+from .base import Relevance, State, Trace, class_means, margin_weights, without_absent_classes
 from .refinement import refine_most_confident
 from .trained import (
     GUIDED_PASS,
@@ -20,7 +20,6 @@ from .trained import (
     built,
     dense,
     emphasis,
-    margin_weights,
     of_target,
     picture_start,
     training_start,

@@ -140,13 +140,6 @@ def picture_start(scores: tf.Tensor, labels: tf.Tensor, target: tf.Tensor) -> tf
     return tf.one_hot(target, tf.shape(scores)[-1]) * tf.math.log(odds)
 
 
-def margin_weights(labels: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
-    """[E, Q, N]: the combination of scores that is the target's less the average class's."""
-    present = tf.reduce_max(labels, 1, keepdims=True)
-    average = present / tf.reduce_sum(present, -1, keepdims=True)
-    return tf.one_hot(target, tf.shape(labels)[-1]) - average
-
-
 def emphasis(relevance: tf.Tensor) -> tf.Tensor:
     """The features' weights, from 0 to 2: scaled by the largest relevance among the channels."""
     largest = tf.reduce_max(tf.abs(relevance), -1, keepdims=True)

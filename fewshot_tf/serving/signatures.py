@@ -51,7 +51,7 @@ class Signatures:
             "explain": _traced(self.explain, image_bytes=strings),
             "explain_class": self.explained,
         }
-        if not classifier.head.needs_training:
+        if classifier.takes_new_classes:
             self.by_name["episode"] = _traced(
                 self.episode, support_bytes=table, support_labels=table, query_bytes=table
             )

@@ -70,7 +70,7 @@ def expected_answers(classifier: Classifier) -> dict[str, Arrays]:
     explained = heatmaps(classifier, pixels, tf.range(2))
     del explained["target"]
     answers = {"serving_default": classifier.answer(features), "explain_class": explained}
-    if not head.needs_training:
+    if classifier.takes_new_classes:
         scores = head.score(head.adapt(features[None], tf.eye(2)[None]), features[None])
         answers["episode"] = {"probabilities": head.probabilities(scores)}
     return tf.nest.map_structure(np.asarray, answers)

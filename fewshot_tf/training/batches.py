@@ -40,6 +40,13 @@ class TrainingData:
         self._decoded: dict[int, Image.Image] = {}
         self._room = DECODED_BYTES
 
+    def steps_per_epoch(self, episodic: bool) -> int:
+        s, images = self.settings, len(self.files)
+        if not episodic:
+            return s.episodes or max(1, images // s.batch_size)
+        episodes = s.episodes or max(1, images // (s.ways * (s.shots + s.queries)))
+        return -(-episodes // s.episodes_per_step)
+
     def episodes(
         self, first_step: int, stream: int = 0, domain_at: Callable[[int], int] | None = None
     ) -> tf.data.Dataset:
@@ -47,7 +54,8 @@ class TrainingData:
 
         images [E, S + Q, H, W, 3], the support first; support_labels [E, S, N] and query_labels
         [E, Q, N], one-hot and class by class; query_classes [E, Q], the source classes; with
-        local crops, crops [E, Q, R, h, w, 3]; seed [2], for the learner's own random draws.
+        local crops, crops [E, Q, R, h, w, 3]; seed [2], for the learner's own random draws;
+        progress, the share of the run's epochs that are over.
         """
         s = self.settings
         count, local = s.episodes_per_step, s.local_crops
@@ -67,6 +75,7 @@ class TrainingData:
                 "support_labels": one_hot_labels(count, s.ways, s.shots),
                 "query_labels": one_hot_labels(count, s.ways, s.queries),
                 "query_classes": self.labels[queries].astype(np.int32),
+                "progress": np.float32(step // self.steps_per_epoch(True) / max(1, s.epochs)),
             }
             if local:
                 originals = [pictures[index] for index in queries.repeat(local.count)]

@@ -34,8 +34,12 @@ class Episodic(Learner):
 
     def adapted(self, batch: Batch, training: bool = True) -> tuple[State, tf.Tensor]:
         """The head's state and the queries' features, from one pass of the backbone."""
+        return self.adapted_to(self(batch["images"], training=training), batch, training)
+
+    def adapted_to(
+        self, features: tf.Tensor, batch: Batch, training: bool
+    ) -> tuple[State, tf.Tensor]:
         labels = batch["support_labels"]
-        features = self(batch["images"], training=training)
         support, queries = tf.split(features, [labels.shape[1], -1], 1)
         return self.head.adapt(support, labels, training=training), queries
 
@@ -44,7 +48,10 @@ class Episodic(Learner):
 
     @tf.autograph.experimental.do_not_convert
     def episode_logs(self, batch: Batch, training: bool) -> Logs:
-        trace = self.head.trace(*self.adapted(batch, training), training=training)
+        return self.head_logs(*self.adapted(batch, training), batch, training)
+
+    def head_logs(self, state: State, queries: tf.Tensor, batch: Batch, training: bool) -> Logs:
+        trace = self.head.trace(state, queries, training=training)
         truth, loss = batch["query_labels"], self.head_loss(trace, batch, training)
         if self.head.classifies_positions:
             logits = self.source_classifier(self.head.attended_positions(trace, truth))

@@ -5,6 +5,8 @@ sharp softplus and e is standard normal and shared by the batch. That equals a c
 layer's own γ and β, so the backbone needs no further layers and the noise no pass over the maps.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import keras
@@ -64,17 +66,23 @@ class FeatureWise(Guided):
         spread = tf.nn.softplus(SHARPNESS * self.theta) / SHARPNESS
         return spread * tf.random.stateless_normal(self.theta.shape, seed)
 
-    def adapted(self, batch: Batch, training: bool = True) -> tuple[State, tf.Tensor]:
-        if not training:
-            return super().adapted(batch, training)
+    @contextmanager
+    def noisy(self, seed: tf.Tensor) -> Iterator[None]:
+        """Within this, the backbone runs with one draw of noise."""
         norms, values = noisy_norms(self.backbone), []
-        parts = tf.split(self.noise(batch["seed"]), [norm.gamma.shape[0] for norm in norms], 1)
+        parts = tf.split(self.noise(seed), [norm.gamma.shape[0] for norm in norms], 1)
         for norm, part in zip(norms, parts, strict=True):
             scale, shift = 1 + part[0], part[1]
             values += [(norm.gamma, scale * norm.gamma), (norm.beta, scale * norm.beta + shift)]
         with keras.StatelessScope(values) as scope:
-            adapted = super().adapted(batch, training)
+            yield
         for statistic in self.backbone.non_trainable_weights:  # the scope held their updates back
             if (value := scope.get_current_value(statistic)) is not None:
                 statistic.assign(value)
-        return adapted
+
+    def adapted(self, batch: Batch, training: bool = True) -> tuple[State, tf.Tensor]:
+        if not training:
+            return super().adapted(batch, training)
+        with self.noisy(batch["seed"]):
+            features = self(batch["images"], training=True)
+        return self.adapted_to(features, batch, training)

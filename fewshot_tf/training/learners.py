@@ -9,23 +9,30 @@ import keras
 from ..backbones import build_backbone
 from ..errors import FewShotError, require_known
 from ..heads import HEADS, build_head
+from ..heads.tuning import TuningHead
 from ..models import Model
 from ..options import option_names, require_options
 from ..settings import Settings
+from .afa import AFA
+from .ata import ATA
 from .episodic import Episodic
 from .feature_wise import FeatureWise
 from .guided import Guided, require_guidable
 from .ldp import LDP
 from .learner import Learner
 from .lft import LFT
+from .maml import MetaLearner
 from .optimizers import build_optimizer
 from .supervised import Supervised
 
 LEARNERS: dict[str, type[Learner]] = {
+    "afa": AFA,
+    "ata": ATA,
     "episodic": Episodic,
     "ft": FeatureWise,
     "ldp": LDP,
     "lft": LFT,
+    "maml": MetaLearner,
     "supervised": Supervised,
 }
 AMOUNTS = ("backbone_rate", "plain_weight", "guided_weight", "noisy_momentum", "theta_rate")
@@ -72,9 +79,11 @@ def check_learner(settings: Settings, domains: int) -> None:
         value = settings.learner.get(name)
         if value is not None and not (type(value) in (int, float) and value >= 0):
             raise FewShotError(f"learner.{name} must be a number of at least 0, not {value!r}")
+    require_known("head", head := settings.head["name"], HEADS)
+    if issubclass(HEADS[head], TuningHead) and issubclass(kind, Episodic):
+        raise FewShotError(f"the {head} head changes the backbone: train the {head} recipe")
     if settings.lrp:
-        require_known("head", settings.head["name"], HEADS)
-        require_guidable(settings.head["name"], HEADS[settings.head["name"]])
+        require_guidable(head, HEADS[head])
         if not issubclass(kind, Guided):
             raise FewShotError(
                 f"the {settings.learner['name']} learner has no guided form: leave out --lrp"

@@ -64,8 +64,6 @@ class LFT(FeatureWise):
                 "LFT learns its noise from the change between source domains: pass --data at "
                 "least twice, or train the ft recipe, whose noise is fixed"
             )
-        if settings.episodes is None:
-            raise FewShotError("LFT changes domains after a number of episodes: pass --episodes")
         if settings.engine != "native":
             raise FewShotError(
                 f"LFT differentiates through training steps, which {settings.engine} cannot: "
@@ -75,7 +73,7 @@ class LFT(FeatureWise):
     def batches(self, data: TrainingData, first_step: int = 0) -> tf.data.Dataset:
         """Pseudo-seen episodes, with "unseen" ones, "auxiliary" images and "auxiliary_weight"."""
         s = data.settings
-        steps = -(-(s.episodes or 1) // s.episodes_per_step)
+        steps = data.steps_per_epoch(True)
 
         def episodes(side: int) -> tf.data.Dataset:
             def domain_at(step: int) -> int:

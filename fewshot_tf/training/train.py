@@ -16,9 +16,10 @@ from ..data.images import ImageSet
 from ..data.preprocessing import Preprocessing
 from ..embedding import Embedder
 from ..errors import FewShotError, command
-from ..evaluation.episodic import embed_used, episode_accuracies, episode_probabilities
+from ..evaluation.episodic import accuracies
 from ..evaluation.intervals import mean_interval
 from ..heads import build_head, head_name
+from ..heads.tuning import TuningHead
 from ..models import Model, load_model
 from ..options import options_of
 from ..settings import Settings
@@ -139,7 +140,7 @@ def _optimise(
 ) -> None:
     """Leave the selected epoch's weights in `model`."""
     data = TrainingData(domains, settings, model.preprocessing)
-    steps = _steps_per_epoch(settings, len(data.files))
+    steps = data.steps_per_epoch(learner_class(settings).episodic)
     learner = build_learner(settings, model, data.class_count, steps * settings.epochs)
 
     def validate() -> dict[str, float]:
@@ -156,24 +157,16 @@ def _optimise(
     learner.copy_into(model)
 
 
-def _steps_per_epoch(settings: Settings, images: int) -> int:
-    if not learner_class(settings).episodic:
-        return settings.episodes or max(1, images // settings.batch_size)
-    episodes = settings.episodes or images // (settings.ways * (settings.shots + settings.queries))
-    return -(-episodes // settings.episodes_per_step)
-
-
 def validation_accuracies(model: Model, s: Settings, validation: ImageSet) -> np.ndarray:
     head = model.head()
     drawn = draw_episodes(validation, s.ways, s.shots, s.queries, s.validation_episodes, s.seed)
     embedder = Embedder(model, head.feature, crop=True)
-    features, [episodes] = embed_used(embedder, validation, [drawn], cache=False)
-    return episode_accuracies(episode_probabilities(head, features, episodes, s.shots))
+    return accuracies(head, embedder, validation, {s.shots: drawn}, cache=False)[s.shots]
 
 
 def _publish(model: Model, images: ImageSet, run: RunFolder) -> None:
     head = model.head()
-    if head.uses_other_queries:
+    if head.uses_other_queries or isinstance(head, TuningHead):  # classes would change it
         with staged(run.model) as draft:
             model.write(draft)
         return

@@ -1,0 +1,1 @@
+"""Comparing models: benchmark tables, loss landscapes and activation maps."""

@@ -1,0 +1,1 @@
+"""The reference implementations' PyTorch checkpoints, as our models."""

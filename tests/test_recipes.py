@@ -1,0 +1,73 @@
+"""The contract of every recipe: it learns, saves, reloads, evaluates, and exports where it can."""
+
+import csv
+import json
+
+import keras
+import numpy as np
+import pytest
+from commands import refusal, succeeds
+from PIL import Image
+from shapes import write_classes
+
+from fewshot_tf import Classifier, zoo
+from fewshot_tf.backbones import BACKBONES
+from fewshot_tf.backbones.blocks import conv_norm, relu, with_features
+from fewshot_tf.serving.verification import read_graph
+
+WAYS = 3
+SMALL = {
+    **{"backbone": "tiny", "image_size": 16, "ways": WAYS, "shots": 2, "queries": 2},
+    **{"epochs": 3, "episodes": 20, "episodes_per_step": 1, "batch_size": 8},
+    "optimizer": "{name: adam, learning_rate: 0.005, schedule: constant}",
+    "augmentation": "{crop_area: null, jitter: 0, erase: 0, shift: 0}",
+}
+# An export depends on the head alone, so one recipe stands for each. Others are in test_serving.
+EXPORTED = {"baseline++", "can", "finetune", "maml", "matchingnet", "metaoptnet", "relationnet"}
+
+
+def tiny():
+    images = keras.Input((None, None, 3))
+    stage = relu(conv_norm(images, "stage", 16, 3, 2), "stage")
+    return with_features("tiny", images, [keras.layers.MaxPooling2D(name="pool")(stage)])
+
+
+@pytest.fixture(autouse=True)
+def data(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(BACKBONES, "tiny", tiny)
+    for folder, count, first in (("train", 6, 0), ("test", 4, 10), ("few", 2, 20)):
+        write_classes(tmp_path / folder, "abc", count, first)
+
+
+def changes(recipe):
+    return [word for key, value in SMALL.items() for word in ("--set", f"{key}={value}")] + [
+        *(["--data", "test"] if recipe.startswith("lft") else []),
+        *(["--set", "head.steps=2"] if recipe == "maml" else []),
+    ]
+
+
+@pytest.mark.parametrize("recipe", zoo.recipe_names())
+def test_contract(recipe, tmp_path):
+    succeeds("train", recipe, "--data", "train", "--init", "none", "--out", "run", *changes(recipe))
+    with (tmp_path / "run/history.csv").open() as file:
+        first, _, last = (float(row["loss"]) for row in csv.DictReader(file))
+    assert last < first
+
+    task = ("--ways", WAYS, "--shots", 2, "--queries", 2, "--episodes", 4)
+    [row] = json.loads(succeeds("eval", "--model", "run", "--data", "test", *task, "--json").out)
+    assert row["accuracy"] > 75
+    assert row["fine_tuned"] == (recipe in ("finetune", "maml"))
+    assert row["transductive"] == (recipe == "tpn")
+    if recipe == "tpn":
+        assert "other queries" in refusal("fit", "few", "--model", "run", "--out", "fitted")
+    elif recipe in EXPORTED:
+        fitted = Classifier.fit("few", model="run")
+        fitted.save("fitted")
+        loaded = Classifier.load("fitted")
+        assert loaded.predict("test") == fitted.predict("test")
+        assert loaded.evaluate("test").accuracy > 75
+        loaded.explain("test/a/10.png").save("explained.png")
+        assert np.asarray(Image.open("explained.png")).std() > 5
+        signatures = read_graph(loaded.export("served")).signature_def  # compares its answers
+        assert ("episode" in signatures) == (recipe == "baseline++")
