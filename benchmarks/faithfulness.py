@@ -24,8 +24,10 @@ WAYS, SHOTS = 16, 5
 COLUMNS = {
     "most": "Most relevant deleted, % ↓",
     "random": "Less random order, points ↓",
+    "gradient": "Less plain gradients, points ↓",
     "least": "Least relevant deleted, % ↑",
     "gap": "Gap, points ↑",
+    "positive": "Maps that sum to more than 0, % ↑",
     "classes": "Similarity to runner-up's map ↓",
     "weights": "Similarity with random weights ↓",
 }
@@ -64,6 +66,8 @@ def measure(classifier, pixels, names, tests, fractions):
         yield name, "most", curves.mean(1)
         if name == "random":
             continue
+        if name != "gradient":
+            yield name, "positive", 100.0 * (maps.sum((1, 2)) > 0)
         if "least" in tests:
             least = remaining(-maps).mean(1)
             yield name, "least", least
@@ -86,8 +90,9 @@ def cell(values, column):
 
 def print_table(figures, fractions):
     for row in figures.values():
-        if "curve" in row and row is not figures["random"]:
-            row["random"] = row["most"] - figures["random"]["most"]  # paired, image by image
+        for baseline in ("random", "gradient"):
+            if "curve" in row and baseline in figures and row is not figures[baseline]:
+                row[baseline] = row["most"] - figures[baseline]["most"]  # paired, image by image
     columns = [column for column in COLUMNS if any(column in row for row in figures.values())]
     steps = ", ".join(f"{fraction:.0%}" for fraction in fractions)
     print("| Method |", *(f"{COLUMNS[column]} |" for column in columns), f"Curve at {steps} |")

@@ -1,5 +1,6 @@
 """Notes and progress on standard error, which leaves standard output to results."""
 
+import gc
 import logging
 import os
 import re
@@ -98,6 +99,7 @@ def report_to_terminal() -> None:
 def load_tensorflow() -> None:
     """Import it in silence: its first lines are written before any log level applies."""
     saved = os.dup(2)
+    gc.disable()  # searching the import's lasting objects for garbage takes a second
     try:
         with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
             os.dup2(nowhere.fileno(), 2)
@@ -107,6 +109,8 @@ def load_tensorflow() -> None:
     finally:
         os.dup2(saved, 2)
         os.close(saved)
+        gc.freeze()
+        gc.enable()
     tf.get_logger().setLevel(logging.ERROR)
     logging.getLogger("absl").setLevel(logging.ERROR)
 

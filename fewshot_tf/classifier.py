@@ -1,20 +1,22 @@
 """A backbone, a head and a support set: the only path from images to answers."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import tensorflow as tf
 
-from .data.checking import check_images
+from .data.checking import check_images, digest_of
 from .data.images import ImageFile, ImageSet
 from .data.inputs import Images, OneImage, image_files, labelled_images
 from .embedding import Embedder
-from .errors import FewShotError, command
-from .heads import head_name
+from .errors import FewShotError, command, require_known
+from .heads import HEADS, head_name
 from .heads.base import State
 from .heads.tuning import TuningHead
 from .locations import DEFAULT_MODEL, MANIFEST, model_folder, require_writable
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
     from .explain.explanation import Explanation
 
 UNFAMILIAR_ABOVE = 0.5
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,14 @@ def _require_inductive(model: Model) -> None:
             f"{model.name} was trained with --protocol paper, whose answers depend on the other "
             "queries: it can be evaluated, but train without that option to predict or export"
         )
+
+
+def _unpacked(files: dict[str, bytes]) -> "Classifier":
+    with TemporaryDirectory() as folder:
+        for name, data in files.items():
+            Path(folder, name).parent.mkdir(exist_ok=True)
+            Path(folder, name).write_bytes(data)
+        return Classifier.load(folder)
 
 
 class Classifier:
@@ -104,6 +115,8 @@ class Classifier:
         cache: bool = True,
     ) -> "Classifier":
         """From a folder or zip of classes, or from paths, PIL images or arrays and their labels."""
+        if head is not None:  # before any download
+            require_known("head", head, HEADS)
         support = check_images(labelled_images(data, labels), skip_bad=skip_bad)
         loaded = load_model(model)
         return cls(replace(loaded, default_head=head or loaded.default_head), support, cache=cache)
@@ -127,6 +140,13 @@ class Classifier:
         with staged(Path(folder)) as draft:
             support = write_support(draft, self.support, self.features, self.layer, self.embedder)
             self.model.write(draft, support=support)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles and copies hold the saved folder's files, as compiled graphs cannot be stored."""
+        with TemporaryDirectory() as scratch:
+            self.save(folder := Path(scratch, "classifier"))
+            paths = filter(Path.is_file, folder.rglob("*"))
+            return _unpacked, ({p.relative_to(folder).as_posix(): p.read_bytes() for p in paths},)
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -161,7 +181,8 @@ class Classifier:
 
     def predictions(self, files: Sequence[ImageFile]) -> Iterator[Prediction | Failure]:
         """A row for each file, in order and in bounded memory; a bad file stops nothing."""
-        waiting = iter(files)
+        waiting, known = iter(files), {file.digest for file in self.support.files}
+        repeated = []
         for features, errors in self.embedder.batches(files, self.support.white_level):
             answers = self.compiled_answer(features) if len(features) else {}
             columns = {name: iter(values.numpy()) for name, values in answers.items()}
@@ -169,8 +190,12 @@ class Classifier:
                 file = next(waiting)
                 if error:
                     yield Failure(file.path, str(error))
-                else:
-                    yield self.prediction(file, **{k: next(v) for k, v in columns.items()})
+                    continue
+                if digest_of(file.read()) in known:
+                    repeated.append(file.path)
+                yield self.prediction(file, **{k: next(v) for k, v in columns.items()})
+        if repeated:
+            log.info("%d image(s), such as %s, are in the support set", len(repeated), repeated[0])
 
     def prediction(
         self, file: ImageFile, probabilities: np.ndarray, unfamiliarity: float | None = None

@@ -12,6 +12,8 @@ DEFAULT_MODEL = "universal"
 MANIFEST = "model.json"
 WEIGHTS = "weights.safetensors"
 SUPPORT = "support"
+FEATURES = "features.safetensors"
+MODEL_FILES = (MANIFEST, WEIGHTS, f"{SUPPORT}/{FEATURES}", f"{SUPPORT}/{'[0-9]' * 5}.png")
 RUN_MANIFEST = "run.json"
 RUN_MODEL = "model"
 LATEST = Path(".fstf-latest")
@@ -36,7 +38,7 @@ def model_folder(model: str | Path) -> Path | None:
 
 
 def require_writable(folder: Path, overwrite: bool) -> None:
-    require_replaceable(folder, MANIFEST, {MANIFEST, WEIGHTS, SUPPORT}, overwrite=overwrite)
+    require_replaceable(folder, MANIFEST, MODEL_FILES, overwrite=overwrite)
 
 
 def remember_latest(folder: Path) -> None:

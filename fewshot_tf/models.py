@@ -1,6 +1,7 @@
 """A backbone with its weights, its preprocessing and any trained head, and their folder."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import keras
 import numpy as np
 from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file, save
 
 from . import zoo
 from .backbones import build_backbone, feature_shape
@@ -43,16 +44,19 @@ class Model:
             )
         return build_head(name, self.backbone, self.preprocessing.size)
 
-    def at_size(self, size: int | None) -> "Model":
+    def at_size(self, size: int | None, head: str | None = None) -> "Model":
+        """For use with that head. Another, whose weights do not fit this size, is left behind."""
         if size is None:
             return self
-        head = self.trained_head
-        if head and feature_shape(self.backbone, head.feature, size) != head.feature_shape:
-            raise FewShotError(
-                f"the {head_name(head)} head of {self.name} is tied to images of "
-                f"{self.preprocessing.size} px: leave out --image-size"
-            )
-        return replace(self, preprocessing=replace(self.preprocessing, size=size))
+        own = self.trained_head
+        if own and feature_shape(self.backbone, own.feature, size) != own.feature_shape:
+            if own.needs_training and (head or self.default_head) == head_name(own):
+                raise FewShotError(
+                    f"the {head_name(own)} head of {self.name} is tied to images of "
+                    f"{self.preprocessing.size} px: leave out --image-size"
+                )
+            own = None
+        return replace(self, preprocessing=replace(self.preprocessing, size=size), trained_head=own)
 
     def variables(self) -> dict[str, keras.Variable]:
         """Every weight under its stored name, `backbone/<layer>/<weight>` or `head/…`."""
@@ -80,8 +84,7 @@ class Model:
     def write(self, folder: Path, dtype: str = "float32", **extra: Any) -> None:
         """Fill a new folder; `extra` joins the manifest."""
         folder.mkdir(parents=True, exist_ok=True)
-        arrays = {name: v.numpy().astype(dtype, order="C") for name, v in self.variables().items()}
-        save_file(arrays, folder / WEIGHTS)
+        write_arrays(folder / WEIGHTS, self.variables(), dtype)
         head = self.trained_head
         description = {
             "backbone": self.backbone_name,
@@ -98,6 +101,11 @@ def _digest(description: str, *layers: keras.Layer) -> str:
     for variable in (variable for layer in layers for variable in layer.weights):
         digest.update(np.ascontiguousarray(variable.numpy()).data)
     return digest.hexdigest()
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Any], dtype: str = "float32") -> None:
+    # Not `save_file`, whose files only their owner can read.
+    path.write_bytes(save({name: np.array(x).astype(dtype, "C") for name, x in arrays.items()}))
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:

@@ -132,6 +132,16 @@ def flat_rule(
     return w_square_rule(x, tf.ones_like(kernel), relevance, linear)
 
 
+def smoothed(relevance: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+    """Each position's relevance, shared over its 3 × 3 neighbours by nearness and `weights`."""
+
+    def tent(maps: tf.Tensor) -> tf.Tensor:
+        padded = tf.pad(maps, [[0, 0], [1, 1], [1, 1], [0, 0]])
+        return tf.nn.avg_pool2d(tf.nn.avg_pool2d(padded, 2, 1, "VALID"), 2, 1, "VALID")
+
+    return weights * tent(divide(relevance, tent(weights)))
+
+
 def sum_rule(
     terms: Sequence[tf.Tensor], relevance: tf.Tensor, epsilon: float = EPSILON
 ) -> list[tf.Tensor]:

@@ -100,7 +100,7 @@ def _convert(value: Any, kind: Any, key: str) -> Any:
         require(len(value) == len(kinds), f"a list of {len(kinds)}")
         return tuple(_convert(item, each, key) for item, each in zip(value, kinds, strict=True))
     elif origin is dict:
-        require(isinstance(value, dict) and "name" in value, "a mapping with a name")
+        require(isinstance(value, dict) and type(value.get("name")) is str, "a mapping with a name")
     elif isinstance(kind, type) and is_dataclass(kind):
         require(isinstance(value, dict), "a mapping")
         require(kind is not Settings or "learner" in value, "a mapping that names a learner")

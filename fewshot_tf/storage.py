@@ -4,9 +4,9 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import platformdirs
@@ -39,22 +39,35 @@ def staged(target: Path) -> Iterator[Path]:
             draft.replace(target)
 
 
-def require_replaceable(folder: Path, manifest: str, entries: set[str], *, overwrite: bool) -> None:
-    """Refuse to write at `folder` unless it is free, or is ours alone and may be overwritten."""
+def _foreign(folder: Path, entries: Collection[str], prefix: str = "") -> Iterator[str]:
+    for path in sorted(folder.iterdir()):
+        name = prefix + path.name
+        if path.name == ".DS_Store" or path.name.startswith(".fstf-"):
+            continue
+        if path.is_dir() and any(entry.startswith(f"{name}/") for entry in entries):
+            yield from _foreign(path, entries, f"{name}/")
+        elif not any(PurePath(f"/{name}").match(f"/{entry}") for entry in entries):
+            yield name
+
+
+def require_replaceable(
+    folder: Path, manifest: str, entries: Collection[str], *, overwrite: bool
+) -> None:
+    """Refuse to write at `folder` unless it is free, or is ours alone and may be overwritten.
+
+    `entries` are glob patterns for what we write there.
+    """
     if not folder.exists():
         return
     if not folder.is_dir():
         raise FewShotError(f"{folder} is a file: choose a folder for --out")
-    found = {entry.name for entry in folder.iterdir()}
+    found = sorted(entry.name for entry in folder.iterdir())
     if not found:
         return
-    foreign = sorted(
-        name for name in found - entries if name != ".DS_Store" and not name.startswith(".fstf-")
-    )
-    if manifest not in found or foreign:
-        example = (foreign or sorted(found))[0]
+    if (foreign := list(_foreign(folder, entries))) or manifest not in found:
         raise FewShotError(
-            f"{folder} holds {example!r}, which this command did not write: choose another --out"
+            f"{folder} holds {(foreign or found)[0]!r}, which this command did not write: "
+            "choose another --out"
         )
     if not overwrite:
         raise FewShotError(f"{folder} exists: choose another --out, or pass --overwrite")

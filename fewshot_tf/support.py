@@ -1,23 +1,21 @@
 """A support set inside a model's folder: its features, and small pictures for explanations."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from PIL import Image
-from safetensors.numpy import save_file
 
 from .data.decoding import encode_png
 from .data.images import ImageFile, ImageSet
 from .embedding import Embedder
 from .errors import FewShotError
 from .heads.base import State
-from .locations import SUPPORT
-from .models import read_arrays
-
-FEATURES = "features.safetensors"
+from .locations import FEATURES, SUPPORT
+from .models import read_arrays, write_arrays
 
 
 def _picture_path(folder: Path, index: int) -> Path:
@@ -30,8 +28,7 @@ def write_support(
 ) -> dict[str, Any]:
     """Write the files, and return their entry for the manifest."""
     (folder / SUPPORT).mkdir(parents=True)
-    arrays = {name: np.ascontiguousarray(values) for name, values in layer.items()}
-    save_file({"features": features, **arrays}, folder / SUPPORT / FEATURES)
+    write_arrays(folder / SUPPORT / FEATURES, {"features": features, **layer})
 
     def write_picture(index: int) -> None:
         picture = Image.fromarray(embedder.picture(support.files[index], support.white_level))
@@ -56,8 +53,9 @@ def read_support(folder: Path, entry: dict[str, Any]) -> tuple[ImageSet, np.ndar
     folder = folder.resolve()
     try:
         files = tuple(
-            ImageFile(row["name"], row["name"], _picture_path(folder, i).read_bytes, row["digest"])
+            ImageFile(row["name"], row["name"], partial(bytes, data), row["digest"])
             for i, row in enumerate(entry["images"])
+            for data in [_picture_path(folder, i).read_bytes()]
         )
         labels = np.array([row["label"] for row in entry["images"]])
         support = ImageSet(
@@ -65,6 +63,8 @@ def read_support(folder: Path, entry: dict[str, Any]) -> tuple[ImageSet, np.ndar
         )
         arrays = read_arrays(folder / SUPPORT / FEATURES)
         features = arrays.pop("features")
+    except FileNotFoundError as error:
+        raise FewShotError(f"{error.filename} is missing: copy the whole folder again") from error
     except (KeyError, TypeError) as error:
         raise FewShotError(f"the support set of {folder} is damaged ({error!r})") from error
     if len(features) != len(files) or set(labels) != set(range(len(support.classes))):

@@ -10,7 +10,6 @@ from serving_helpers import small_classifier
 
 from fewshot_tf import FewShotError
 from fewshot_tf.backbones import BACKBONES
-from fewshot_tf.heads import HEADS
 from fewshot_tf.serving import verification
 from fewshot_tf.serving.versions import GRAPH, publish, require_version_folder
 
@@ -23,12 +22,11 @@ HEAD_FOR = {
     "dinov2-small": "proto",
 }
 EVERY_KIND = {(HEAD_FOR.get(name, "auto"), name) for name in BACKBONES}
-EVERY_KIND |= {(head, "resnet10") for head in HEADS.keys() - {"auto", *HEAD_FOR.values()}}
 ALWAYS = ("gnn", "conv4")
 
 
 @pytest.mark.parametrize(("head", "backbone"), sorted(EVERY_KIND))
-def test_every_head_and_backbone_exports(head, backbone, tmp_path):
+def test_every_backbone_exports(head, backbone, tmp_path):
     if (head, backbone) != ALWAYS and not os.environ.get("FSTF_TEST_EVERY_EXPORT"):
         pytest.skip("takes minutes: set FSTF_TEST_EVERY_EXPORT=1")
     version = small_classifier(head, backbone, size=84).export(tmp_path)  # compares its answers

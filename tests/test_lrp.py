@@ -96,7 +96,9 @@ def test_bounds_follow_the_models_own_rescaling():
 
 def test_upper_layers_are_whole_blocks_of_resnet10(resnet):
     plan = make_plan(flatten(resnet, "pooled"), "upper-epsilon-plus-flat")
-    upper = {step.operation.name for step, rule in plan.rules.items() if rule == Epsilon()}
+    upper = {
+        step.operation.name for step, rule in plan.rules.items() if rule == Epsilon(conserving=True)
+    }
     assert upper == {
         f"stage4_block1_{part}" for part in ("a_conv", "b_conv", "shortcut_conv", "add")
     }
@@ -198,3 +200,15 @@ def test_keras_applications(name):
     images = np.stack([128 + 50 * pictures(1, 32)[0], np.full((32, 32, 3), 128.0)])
     found = fewshot_tf.lrp(model, images)
     assert found.shape == images.shape and np.isfinite(found).all() and np.any(found[0])
+
+
+def test_the_default_composite_loses_nothing_to_biases_and_leaves_no_lattice():
+    keras.utils.set_random_seed(0)
+    backbone = unsettle(build_backbone("resnet10"))
+    backbone.get_layer("stage4_block1_b_bn").beta.assign(np.full(512, 50.0))
+    images = np.ones((1, 160, 160, 3), "float32")
+    maps = propagate(backbone, images, lambda y: y, output="pooled").numpy()[0].sum(-1)
+    assert maps.sum() == pytest.approx(np.sum(backbone(images)["pooled"]), rel=1e-3)
+    middle = maps[48:112, 48:112]
+    phases = middle.reshape(32, 2, 32, 2).sum((0, 2))
+    assert np.ptp(phases) < 0.02 * phases.mean()  # unsmoothed, they are as 9, 12 and 16

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from commands import refusal, succeeds
 from PIL import Image
-from shapes import write_classes
 
 from fewshot_tf import Classifier, zoo
 from fewshot_tf.backbones import BACKBONES
@@ -18,9 +17,10 @@ from fewshot_tf.serving.verification import read_graph
 WAYS = 3
 SMALL = {
     **{"backbone": "tiny", "image_size": 16, "ways": WAYS, "shots": 2, "queries": 2},
-    **{"epochs": 3, "episodes": 20, "episodes_per_step": 1, "batch_size": 8},
+    **{"epochs": 3, "episodes": 25, "episodes_per_step": 1, "batch_size": 8},
     "optimizer": "{name: adam, learning_rate: 0.005, schedule: constant}",
     "augmentation": "{crop_area: null, jitter: 0, erase: 0, shift: 0}",
+    "margin": 1,
 }
 # An export depends on the head alone, so one recipe stands for each. Others are in test_serving.
 EXPORTED = {"baseline++", "can", "finetune", "maml", "matchingnet", "metaoptnet", "relationnet"}
@@ -32,18 +32,38 @@ def tiny():
     return with_features("tiny", images, [keras.layers.MaxPooling2D(name="pool")(stage)])
 
 
+def pattern(kind, seed):
+    """Upright, level or crossed stripes, on a colour that misleads an untrained network."""
+    random = np.random.default_rng([kind, seed])
+    y, x = np.sin(np.mgrid[:16, :16] * 1.3 + random.uniform(0, 6, (2, 1, 1)))
+    wave = (x, y, 2 * x * y)[kind][..., None]
+    return Image.fromarray(np.uint8(random.uniform(90, 165, 3) + 40 * wave))
+
+
 @pytest.fixture(autouse=True)
 def data(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(BACKBONES, "tiny", tiny)
-    for folder, count, first in (("train", 6, 0), ("test", 4, 10), ("few", 2, 20)):
-        write_classes(tmp_path / folder, "abc", count, first)
+    for folder, count, first in (("train", 20, 30), ("test", 4, 10), ("few", 2, 20)):
+        for kind, name in enumerate("abc"):
+            (tmp_path / folder / name).mkdir(parents=True)
+            for seed in range(first, first + count):
+                pattern(kind, seed).save(tmp_path / folder / name / f"{seed}.png")
 
 
 def changes(recipe):
-    return [word for key, value in SMALL.items() for word in ("--set", f"{key}={value}")] + [
+    rate = {"learner.backbone_rate": 1} if recipe.endswith("-small") and "pre" not in recipe else {}
+    return [
+        word for pair in (SMALL | rate).items() for word in ("--set", "{}={}".format(*pair))
+    ] + [
         *(["--data", "test"] if recipe.startswith("lft") else []),
-        *(["--set", "head.steps=2"] if recipe == "maml" else []),
+        *(["--set", "head.steps=2", "--set", "head.rate=0.3"] if recipe == "maml" else []),
+        # A GNN stays at chance until its edges have learnt to compare.
+        *(
+            ["--set", "episodes=100"]
+            if zoo.read_recipe(recipe).get("head") == {"name": "gnn"}
+            else []
+        ),
     ]
 
 

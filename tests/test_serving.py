@@ -6,26 +6,23 @@ import json
 import os
 import shlex
 import shutil
-import socket
 import subprocess
 import sys
 import threading
-import time
-import urllib.request
 
+import grpc
 import image_cases
 import numpy as np
 import pytest
 import tensorflow as tf
 from commands import succeeds
 from serving_helpers import (
-    as_json,
     assert_same_predictions,
     photo,
     rest_oracle,
     small_classifier,
 )
-from tensorflow_serving.apis import prediction_log_pb2
+from tensorflow_serving.apis import predict_pb2, prediction_log_pb2, prediction_service_pb2_grpc
 
 from fewshot_tf.classifier import Classifier
 from fewshot_tf.data.decoding import decode
@@ -231,26 +228,21 @@ def test_the_printed_curl_request_is_answered(by_command, ask):
 def test_a_real_server(by_command, tmp_path):
     classifier, version, _ = by_command
     shutil.copytree(version, tmp_path / "1")
-    with (
-        socket.create_server(("127.0.0.1", 0)) as rest,
-        socket.create_server(("127.0.0.1", 0)) as grpc,
-    ):
-        port, grpc_port = rest.getsockname()[1], grpc.getsockname()[1]
-    options = {"model_base_path": tmp_path, "rest_api_port": port, "port": grpc_port}
+    # Its TCP ports listen on every interface, so it gets none, and a Unix socket instead.
+    options = {"model_base_path": tmp_path, "port": 0, "grpc_socket_path": tmp_path / "socket"}
     server = subprocess.Popen(
         ["tensorflow_model_server", *(f"--{k}={v}" for k, v in options.items())]
     )
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    body = json.dumps({"signature_name": "explain", "instances": [as_json(photo(20))]}).encode()
+    request = predict_pb2.PredictRequest()
+    request.model_spec.name, request.model_spec.signature_name = "default", "explain"
+    request.inputs["image_bytes"].CopyFrom(tf.make_tensor_proto([photo(20)]))
     try:
-        while True:
-            try:
-                reply = direct.open(f"http://127.0.0.1:{port}/v1/models/default:predict", body)
-                break
-            except urllib.error.URLError as error:
-                assert server.poll() is None and isinstance(error.reason, ConnectionRefusedError)
-                time.sleep(0.5)
-        assert_same_predictions(json.load(reply)["predictions"], classifier, [photo(20)])
+        with grpc.insecure_channel(f"unix:{tmp_path / 'socket'}") as channel:
+            stub = prediction_service_pb2_grpc.PredictionServiceStub(channel)
+            outputs = stub.Predict(request, timeout=120, wait_for_ready=True).outputs
+        [expected] = classifier.predict(photo(20))
+        found = tf.make_ndarray(outputs["probabilities"])[0]
+        np.testing.assert_allclose(found, list(expected.probabilities.values()), atol=1e-3)
     finally:
         server.terminate()
         server.wait()

@@ -156,6 +156,11 @@ def test_divergence_stops_training_without_a_model(data, tmp_path):
         (["ldpnet", "--data", "nowhere"], "nowhere"),
         (["ldpnet", *TINY, "--init", "nothing"], "nothing does not exist"),
         (["ldpnet", *TINY, "--backbone", "resnet11"], "unknown backbone"),
+        (["gnn", *TINY, "--set", "head.ways=2"], "tied to 2 classes"),
+        (["pretrain", *TINY, "--set", "head.name=can"], "untrained"),
+        (["protonet", *TINY, "--set", "head.name=maml"], "the maml recipe"),
+        (["protonet", "--set", "head.name=[1]"], "with a name"),
+        (["ldpnet", *TINY, "--set", "pretrain.backbone=conv4"], "same backbone"),
         (["ldpnet", *TINY, "--lrp"], "--lrp"),
         (["ldpnet", *TINY, "--protocol", "paper"], "no batch mode"),
     ],
@@ -194,3 +199,25 @@ def test_help_and_usage_errors_do_not_load_tensorflow(words):
     script += "atexit.register(lambda: print('tensorflow' in sys.modules)); main()"
     done = subprocess.run([sys.executable, "-c", script, *words], capture_output=True, text=True)
     assert done.stdout.endswith("False\n") and "Traceback" not in done.stderr
+
+
+def test_overwrite_spares_a_run_that_it_could_not_replace(run, data, tmp_path):
+    shutil.copytree(run, "old")
+    words = ["--data", data, "--out", "old", "--overwrite"]
+    vit = ["--backbone", "dinov2-small", "--image-size", 28, "--set", "head.name=gnn"]
+    assert "convolutional" in refusal("train", "ft", *TINY, *vit, "--init", "none", *words)
+    assert "would delete" in refusal("train", *LDP, "--init", "old/pretrain", *words)
+    (tmp_path / "old/pretrain/model/support/mine.jpg").touch()
+    assert "support/mine.jpg" in refusal("train", *LDP, *words)
+    assert weights(tmp_path / "old").keys() == weights(run).keys()
+
+
+def test_a_head_is_inherited_whatever_its_weightless_options_and_never_left_random(data, tmp_path):
+    words = ["train", "can", *TINY, "--backbone", "conv4", "--data", data, "--epochs"]
+    assert "untrained" in refusal(*words, 0)
+    succeeds(*words, 1, "--out", "first")
+    succeeds(*words, 0, "--init", "first", "--set", "head.accumulate=true", "--out", "second")
+    np.testing.assert_equal(weights(tmp_path / "first"), weights(tmp_path / "second"))
+    task = ["eval", "--data", data, *TINY[2:], "--image-size", 48]
+    assert "tied to images" in refusal(*task)
+    assert "48 px" in succeeds(*task, "--head", "proto").out

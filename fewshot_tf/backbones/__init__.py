@@ -13,7 +13,7 @@ from .conv4 import conv4, conv4_relation
 from .resnet import resnet10, resnet18, resnet50
 from .resnet12 import resnet12
 from .universal import universal
-from .vit import PATCH, PATCH_LAYER, dinov2_small
+from .vit import PATCH, dinov2_small, has_patches
 
 BACKBONES: dict[str, Callable[[], keras.Model]] = {
     "conv4": conv4,
@@ -35,7 +35,7 @@ def build_backbone(name: str) -> keras.Model:
 
 def feature_shape(backbone: keras.Model, feature: str, size: int) -> tuple[int, ...]:
     """The shape of one image's feature at this input size."""
-    if size % PATCH and any(layer.name == PATCH_LAYER for layer in backbone.layers):
+    if size % PATCH and has_patches(backbone):
         raise FewShotError(
             f"{backbone.name} cuts images into patches of {PATCH} px, and {size} px leaves a "
             f"remainder: use a multiple, such as {PATCH * max(1, round(size / PATCH))}"

@@ -35,3 +35,7 @@ def with_transformer(
 
 def dinov2_small() -> keras.Model:
     return with_transformer("dinov2-small", keras.Input((None, None, 3), name="images"), {})
+
+
+def has_patches(backbone: keras.Model) -> bool:
+    return any(layer.name == PATCH_LAYER for layer in backbone.layers)

@@ -18,6 +18,10 @@ _FILES_PER_JOB = 32
 _Outcome = tuple[ImageFile, int | None] | ImageError
 
 
+def digest_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
 def check_images(images: ImageSet, *, skip_bad: bool = False) -> ImageSet:
     """The set with its digests and white level. Damaged images are all named, or dropped."""
     if all(file.digest for file in images.files):  # checked before
@@ -64,7 +68,7 @@ def _check(files: Sequence[ImageFile]) -> list[_Outcome]:
             with naming(file.path):
                 data = file.read()
                 level = verify(data)
-            outcomes.append((replace(file, digest=hashlib.sha256(data).hexdigest()), level))
+            outcomes.append((replace(file, digest=digest_of(data)), level))
         except ImageError as error:
             # A fresh error: this one's traceback would keep the file's pixels alive.
             outcomes.append(ImageError(error.reason, file.path))

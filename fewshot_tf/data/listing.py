@@ -36,6 +36,9 @@ _IMAGE_START = re.compile(
 )
 _START_BYTES = 132
 _EXPLANATION = re.compile(r"\.explain(-\d+)?\.png\Z")  # what `fstf explain` leaves among images
+_MODEL = re.compile(  # a classifier, a run or an export
+    r"(.+)/support/features\.safetensors|(.+)/logs/events\.out\.tfevents.+|(.+)/\d+/saved_model\.pb"
+)
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
 
 
@@ -72,11 +75,24 @@ def list_images(path: Path) -> Listing:
         raise FewShotError(f"{path} is neither a folder nor a zip: pass one of <class>/<image>")
     else:
         raise FewShotError(f"{path} does not exist: check the path")
+    _leave_out_models(path, listing)
     listing.images.sort(key=lambda file: (file.name.split("/"), file.path))
     if listing.others:
         count, example = len(listing.others), min(listing.others)
         log.info("%s: passed over %d non-image file(s), such as %s", path, count, example)
     return listing
+
+
+def _leave_out_models(path: Path, listing: Listing) -> None:
+    """`fit . --out model` must not make a class of that model the next time."""
+    found = {
+        match[match.lastindex or 0] for match in map(_MODEL.fullmatch, listing.others) if match
+    }
+    if inside := tuple(f"{folder}/" for folder in found):
+        log.info("%s: passed over the models in %s", path, ", ".join(sorted(found)))
+        listing.images = [file for file in listing.images if not file.name.startswith(inside)]
+        listing.others = [name for name in listing.others if not name.startswith(inside)]
+        listing.folders = {name for name in listing.folders if not f"{name}/".startswith(inside)}
 
 
 def _is_ignored(name: str) -> bool:

@@ -149,7 +149,7 @@ def evaluate(
         {k: draw_episodes(s, ways, k, queries, episodes, seed, imbalanced) for k in shots}
         for s in sets
     ]
-    model = load_model(model).at_size(image_size)
+    model = load_model(model).at_size(image_size, head)
     scorer = model.head(head)
     scorer.require_ways(ways)
     name = head_name(scorer)

@@ -30,6 +30,8 @@ class HoldoutResult:
     confusion: list[list[int]]  # rows are true classes, columns predicted ones
     also_in_support: int
     transductive: bool = False
+    shots: None = None  # as in an episodic result, which has them
+    episodes: None = None
 
 
 def evaluate_holdout(

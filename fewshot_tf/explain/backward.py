@@ -78,24 +78,37 @@ class Backward:
         return tf.minimum(one, other), tf.maximum(one, other)
 
     def _linear(self, step: Step, inputs: list[tf.Tensor], relevance: tf.Tensor) -> Shares:
-        kernel, bias = self.weights[step]
-        site = (inputs[0], kernel, relevance, step.operation.linear)
+        shares = self._by_rule(step, inputs[0], relevance)
+        if not self.plan.smooths(step):
+            return [shares]
+        even = self.plan.rules[step] == Flat()
+        return [rules.smoothed(shares, tf.ones_like(shares) if even else tf.abs(inputs[0]))]
+
+    def _by_rule(self, step: Step, x: tf.Tensor, relevance: tf.Tensor) -> tf.Tensor:
+        (kernel, bias), linear = self.weights[step], step.operation.linear
+        site = (x, kernel, relevance, linear)
         non_negative = step.inputs[0] in self.plan.non_negative
         match self.plan.rules[step]:
-            case Epsilon(epsilon, with_bias):
+            case Epsilon(epsilon, with_bias, conserving):
                 z = self.value(step.outputs[0]) if with_bias or bias is None else None
-                return [rules.epsilon_rule(*site, epsilon=epsilon, z=z)]
+                shares = rules.epsilon_rule(*site, epsilon=epsilon, z=z)
+                if not (conserving and with_bias and bias is not None):
+                    return shares
+                kept = bias * rules.divide(relevance, z, epsilon)
+                return shares + rules.z_plus_rule(
+                    x, kernel, kept, linear, non_negative=non_negative
+                )
             case AlphaBeta(alpha):
                 options: dict[str, Any] = {"alpha": alpha, "beta": alpha - 1}
-                return [rules.alpha_beta_rule(*site, **options, non_negative=non_negative)]
+                return rules.alpha_beta_rule(*site, **options, non_negative=non_negative)
             case Gamma(gamma):
-                return [rules.gamma_rule(*site, gamma=gamma, bias=bias)]
+                return rules.gamma_rule(*site, gamma=gamma, bias=bias)
             case Flat():
-                return [rules.flat_rule(*site)]
+                return rules.flat_rule(*site)
             case WSquare():
-                return [rules.w_square_rule(*site)]
+                return rules.w_square_rule(*site)
         low, high = self.box(step.inputs[0])
-        return [rules.box_rule(*site, low=low, high=high)]
+        return rules.box_rule(*site, low=low, high=high)
 
     def _norm(self, step: Step, inputs: list[tf.Tensor], relevance: tf.Tensor) -> Shares:
         rule = self.plan.rules.get(step)

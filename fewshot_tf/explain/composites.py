@@ -12,10 +12,13 @@ class Epsilon:
     """In proportion to the contributions. With `bias`, the bias keeps its share.
 
     Any fixed `epsilon` is large for some network, so by default only exact zeros are guarded.
+    `conserving` hands the bias's share to the positive contributions. Without that, large
+    biases can keep more than all the relevance, and a predicted class's map turns negative.
     """
 
     epsilon: float = 0.0
     bias: bool = True
+    conserving: bool = False
 
     def __post_init__(self) -> None:
         if not self.epsilon >= 0:
@@ -72,7 +75,8 @@ class Composite:
 
     `first` replaces the rule of convolutions that see the input. `upper` replaces `convolution` and
     `sums` in the last `upper_share` of the convolutions. Batch normalisation is folded into the
-    layer before it, or passes relevance unchanged, or keeps the share of its shift.
+    layer before it, or passes relevance unchanged, or keeps the share of its shift. `smooth`
+    evens out the lattice that a stride of 2 leaves in 1 × 1 convolutions and under the flat rule.
     """
 
     convolution: Rule
@@ -82,6 +86,7 @@ class Composite:
     upper: SumRule | None = None
     upper_share: float = 0.25
     batch_norm: Literal["fold", "pass", "share"] = "fold"
+    smooth: bool = False
 
     def __post_init__(self) -> None:
         require_known(
@@ -92,6 +97,7 @@ class Composite:
 
 
 _PAPER_EPSILON = Epsilon(EPSILON, bias=False)
+_UPPER = Epsilon(conserving=True)
 COMPOSITES = {
     # Sun et al., "Explanation-guided training for cross-domain few-shot classification" (2020)
     "paper": Composite(ZPlus(), _PAPER_EPSILON, _PAPER_EPSILON, batch_norm="pass"),
@@ -101,8 +107,8 @@ COMPOSITES = {
     "epsilon-plus-flat": Composite(ZPlus(), ZPlus(), first=Flat()),
     "epsilon-alpha2-flat": Composite(AlphaBeta(2.0), ZPlus(), first=Flat()),
     "epsilon-gamma-box": Composite(Gamma(), Gamma(), first=ZBox()),
-    "upper-epsilon-plus-flat": Composite(ZPlus(), ZPlus(), first=Flat(), upper=Epsilon()),
-    "upper-epsilon-gamma-box": Composite(Gamma(), Gamma(), first=ZBox(), upper=Epsilon()),
+    "upper-epsilon-plus-flat": Composite(ZPlus(), ZPlus(), first=Flat(), upper=_UPPER, smooth=True),
+    "upper-epsilon-gamma-box": Composite(Gamma(), Gamma(), first=ZBox(), upper=_UPPER, smooth=True),
 }
 DEFAULT_COMPOSITE = "upper-epsilon-plus-flat"
 

@@ -11,7 +11,7 @@ from ..errors import FewShotError
 from ..linear_maps import Convolution
 from . import attention_rules  # noqa: F401  (registers the rules of our own layers)
 from . import layer_rules as known
-from .composites import Composite, Epsilon, Rule, find_composite
+from .composites import Composite, Epsilon, Flat, Rule, find_composite
 
 _KINDS = {
     "identity": known.IDENTITIES,
@@ -34,6 +34,12 @@ class Plan:
     non_negative: set[int]  # values that are, whatever the input
     gates: set[int]  # values that come from a sigmoid
     left_off: str | None  # the final activation, if the plan stops at the logits
+
+    def smooths(self, step: Step) -> bool:
+        if not (self.composite.smooth and _is_convolution(step)):
+            return False
+        uneven = step.operation.layer.kernel_size == (1, 1) or self.rules[step] == Flat()
+        return uneven and step.operation.linear.strides == (2, 2)
 
 
 def make_plan(graph: Graph, composite: str | Composite, *, to_logits: bool = False) -> Plan:
@@ -81,6 +87,10 @@ def _is_convolution(step: Step) -> bool:
     return isinstance(step.operation, Affine) and isinstance(step.operation.linear, Convolution)
 
 
+def _keeps_bias(rule: Rule) -> bool:
+    return isinstance(rule, Epsilon) and not rule.conserving
+
+
 def _rules(kinds: dict[Step, str], composite: Composite) -> dict[Step, Rule]:
     # Depth counts the convolutions on the longest path, so a block's branches end level.
     depths, raw = {INPUT: 0}, {INPUT}
@@ -101,7 +111,7 @@ def _rules(kinds: dict[Step, str], composite: Composite) -> dict[Step, Rule]:
             rules[step] = own if _is_convolution(step) else composite.dense
         elif kind in ("sum", "difference"):
             rules[step] = upper or composite.sums
-        elif kind == "norm" and composite.batch_norm == "fold" and isinstance(own, Epsilon):
+        elif kind == "norm" and composite.batch_norm == "fold" and _keeps_bias(own):
             rules[step] = own  # with no layer to fold into, it is a linear layer itself
     return rules
 

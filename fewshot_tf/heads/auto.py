@@ -19,6 +19,24 @@ from .depth_weights import Summaries
 from .discriminant import fit_discriminant
 from .linear import LinearHead
 
+COPY_WITHIN = 0.02  # of the mean squared distance between support images
+
+
+def _originals(support: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+    """[E, S]: each image's first copy in its class, which is usually itself.
+
+    Held out, a copy would find its twin, and misjudge both the temperature and the familiar.
+    """
+    real = tf.reduce_sum(labels, 2, keepdims=True)
+    products = tf.matmul(support * real, support * real, transpose_b=True)
+    squares, pairs = tf.linalg.diag_part(products), real * tf.transpose(real, (0, 2, 1))
+    gaps = (squares[:, :, None] + squares[:, None] - 2 * products) * pairs
+    total, count = (tf.reduce_sum(x, (1, 2), keepdims=True) for x in (gaps, pairs))
+    near = tf.cast(gaps <= COPY_WITHIN * total / count + confidence.COPY_DISTANCE, tf.float32)
+    copies = near * tf.matmul(labels, labels, transpose_b=True)
+    place = tf.range(tf.shape(labels)[1])
+    return tf.reduce_min(tf.where(copies > 0, place, place[:, None]), 2)
+
 
 @serializable
 class Auto(LinearHead):
@@ -41,8 +59,11 @@ class Auto(LinearHead):
         return self.summaries.unit(features)
 
     def adapt(self, support: tf.Tensor, labels: tf.Tensor, training: bool = False) -> State:
+        support = self.transform(support)
+        original = _originals(support, labels)
+        labels *= tf.cast(original == tf.range(tf.shape(labels)[1]), tf.float32)[..., None]
         real = tf.reduce_sum(labels, 2, keepdims=True)
-        support = self.transform(support) * real
+        support *= real
         centre = tf.math.divide_no_nan(
             *(tf.reduce_sum(x, 1, keepdims=True) for x in (support, real))
         )
@@ -62,6 +83,7 @@ class Auto(LinearHead):
             "bias": bias[:, 0],
             "support": centred,
             "labels": labels,
+            "original": original,
             "centre": centre,
             "scale": scale,
             "sharpness": sharpness,
@@ -76,7 +98,8 @@ class Auto(LinearHead):
         The few numbers that weigh the depths and set the temperature stay those of the whole set.
         """
         closeness = confidence.held_out_closeness(state["held_out"], state["labels"])
-        return tf.nn.softmax(state["sharpness"] * closeness)
+        probabilities = tf.nn.softmax(state["sharpness"] * closeness)
+        return tf.gather(probabilities, state["original"], batch_dims=1)
 
     def unfamiliarity(self, state: State, queries: tf.Tensor) -> tf.Tensor:
         x = (self.transform(queries) - state["centre"]) * state["scale"]

@@ -28,6 +28,11 @@ class Probe(LinearHead):
 
     def adapt(self, support: tf.Tensor, labels: tf.Tensor, training: bool = False) -> State:
         support = self.transform(support)
+        weights, bias = self.layer(*self._trained(support, labels))
+        return {"weights": weights, "bias": bias, "support": support, "labels": labels}
+
+    @tf.function(autograph=False, reduce_retracing=True)
+    def _trained(self, support: tf.Tensor, labels: tf.Tensor) -> list[tf.Tensor]:
         features, truths, count = support_first(support, labels)
         episodes, places, ways = tf.unstack(tf.shape(labels))
         batches = -(-places // sgd.BATCH)
@@ -52,10 +57,8 @@ class Probe(LinearHead):
             return step + 1, *tf.nest.map_structure(unless_padding, moved, (values, velocities))
 
         start = [tf.repeat(x[None], episodes, 0) for x in self.initial(ways, support.shape[-1])]
-        _, values, _ = tf.while_loop(
+        return tf.while_loop(
             lambda step, *_: step < self.epochs * batches,
             descend,
             (0, start, [tf.zeros_like(x) for x in start]),
-        )
-        weights, bias = self.layer(*values)
-        return {"weights": weights, "bias": bias, "support": support, "labels": labels}
+        )[1]

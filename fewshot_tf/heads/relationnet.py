@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from ..backbones.vit import PATCH_LAYER
+from ..backbones.vit import has_patches
 from ..errors import FewShotError
 from ..layers import BatchNorm, he_out, plain_uniform, serializable
 from ..linear_maps import Convolution
@@ -50,7 +50,7 @@ class RelationNet(BatchModeHead):
 
     @classmethod
     def for_backbone(cls, backbone: keras.Model, **options: Any) -> "RelationNet":
-        if any(layer.name == PATCH_LAYER for layer in backbone.layers):
+        if has_patches(backbone):
             raise FewShotError(
                 f"RelationNet's relevance needs maps that end in a ReLU, which {backbone.name} "
                 "lacks: choose a convolutional backbone, or the gnn or can head"

@@ -94,7 +94,7 @@ def _reordered(array: np.ndarray, model: Model, layer: str) -> np.ndarray:
     *sides, channels = feature_shape(model.backbone, "map", model.preprocessing.size)
     flat = model.backbone_name == "conv4"
     if flat and layer.endswith("_lstm"):
-        axes, positions = list(range(array.ndim)), np.prod(sides)
+        axes, positions = list(range(array.ndim)), sides[0] * sides[1]
     elif array.ndim == 2 and (
         layer == "relation_hidden" or (flat and layer in ("embedding", "classifier"))
     ):

@@ -17,15 +17,16 @@ import tensorflow as tf
 from .. import __version__
 from ..data.images import ImageSet
 from ..errors import FewShotError
-from ..locations import RUN_MANIFEST, RUN_MODEL
+from ..locations import MODEL_FILES, RUN_MANIFEST, RUN_MODEL
 from ..storage import read_manifest, require_replaceable, staged, write_manifest
 
 History = list[dict[str, float]]
 LOCK = ".fstf-lock"
-ENTRIES = {
-    *(RUN_MANIFEST, RUN_MODEL, "history.csv", "curves.png"),
-    *("checkpoints", "logs", "pretrain", "examples"),
-}
+_STAGE_FILES = (
+    *(RUN_MANIFEST, "history.csv", "curves.png", "checkpoints/epoch-*", "logs/events.*"),
+    *(f"{RUN_MODEL}/{name}" for name in MODEL_FILES),
+)
+FILES = (*_STAGE_FILES, *(f"pretrain/{name}" for name in _STAGE_FILES), "examples/[0-9].png")
 
 
 def fingerprint(images: ImageSet) -> dict[str, Any]:
@@ -69,7 +70,7 @@ class RunFolder:
                 f"{self.path} holds a run: pass --resume, --overwrite or another --out"
             )
         else:
-            require_replaceable(self.path, RUN_MANIFEST, ENTRIES, overwrite=overwrite)
+            require_replaceable(self.path, RUN_MANIFEST, FILES, overwrite=overwrite)
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             lock = filelock.FileLock(self.path / LOCK).acquire(blocking=False)
@@ -85,7 +86,8 @@ class RunFolder:
             yield
 
     def _clear(self) -> None:
-        for path in (self.path / name for name in sorted(ENTRIES - {RUN_MANIFEST})):
+        names = {pattern.partition("/")[0] for pattern in FILES} - {RUN_MANIFEST}
+        for path in (self.path / name for name in sorted(names)):
             if path.is_dir():
                 shutil.rmtree(path)
             path.unlink(missing_ok=True)

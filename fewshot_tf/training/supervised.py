@@ -5,9 +5,11 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from ..heads import Head
+from ..errors import FewShotError
+from ..heads import HEADS, Head
 from ..heads.baseline_plus import cosine_weights, unit_features
 from ..layers import plain_uniform, serializable
+from ..settings import Settings
 from .batches import Batch
 from .learner import Learner, Logs, accuracy
 
@@ -32,6 +34,13 @@ class Supervised(Learner):
         self.classifier.build((None, width))
         if cosine:  # the norms take the bias's place
             self.classifier.bias.assign(tf.norm(self.classifier.kernel, axis=0))
+
+    @classmethod
+    def check(cls, settings: Settings, domains: int) -> None:
+        if HEADS[name := settings.head["name"]].needs_training:
+            raise FewShotError(
+                f"pre-training would leave the {name} head untrained: train its recipe"
+            )
 
     def logits(self, features: tf.Tensor) -> tf.Tensor:
         if not self.cosine:

@@ -9,6 +9,7 @@ import keras
 import numpy as np
 
 from ..backbones import build_backbone
+from ..backbones.vit import PATCH, has_patches
 from ..classifier import Classifier
 from ..data.decoding import decode_file, encode_png
 from ..data.episodes import draw_episodes, episode_shortage
@@ -18,10 +19,9 @@ from ..embedding import Embedder
 from ..errors import FewShotError, command
 from ..evaluation.episodic import accuracies
 from ..evaluation.intervals import mean_interval
-from ..heads import build_head, head_name
+from ..heads import Head, build_head, head_name
 from ..heads.tuning import TuningHead
 from ..models import Model, load_model
-from ..options import options_of
 from ..settings import Settings
 from ..storage import staged
 from .batches import TrainingData
@@ -51,9 +51,16 @@ def train(
     """
     if init is not None:
         settings = replace(settings, pretrain=None)
+        if overwrite and Path(init.name).resolve().is_relative_to(out.resolve()):
+            raise FewShotError(f"--overwrite would delete {init.name}: choose another --out")
+    kept = support_from or validation or domains[0]
     for stage in filter(None, (settings, settings.pretrain)):
         _check(stage, domains, validation)
+        if overwrite or settings.pretrain:  # what building refuses must not cost a run
+            build_learner(stage, starting_model(stage, init, out), classes=2, total_steps=1)
     model = starting_model(settings, init, out)
+    _check_head(model, settings, init, kept)
+    settings = _with_whole_patches(settings, model)
     identity = {
         "settings": asdict(settings),
         "data": [fingerprint(domain) for domain in domains],
@@ -66,6 +73,7 @@ def train(
             log.info("%s has already finished", out)
             return out
         if settings.pretrain:
+            log.info("First pre-training; %d epochs of episodes follow it", settings.epochs)
             first = train(
                 settings.pretrain,
                 domains,
@@ -78,12 +86,14 @@ def train(
         _optimise(model, settings, domains, validation, run)
         trained_on = [domain.name for domain in domains]
         model = replace(model, about={**model.about, "trained_on": trained_on})
-        _publish(model, support_from or validation or domains[0], run)
+        _publish(model, kept, run)
     return out
 
 
 def _check(settings: Settings, domains: Sequence[ImageSet], validation: ImageSet | None) -> None:
     check_learner(settings, len(domains))
+    if settings.pretrain and settings.pretrain.backbone != settings.backbone:
+        raise FewShotError("both stages need the same backbone: set it with --backbone alone")
     episode = (settings.ways, settings.shots, settings.queries)
     for domain in domains:
         if len(domain.classes) < 2:
@@ -95,6 +105,25 @@ def _check(settings: Settings, domains: Sequence[ImageSet], validation: ImageSet
             )
     if validation and (shortage := episode_shortage(validation, *episode)):
         raise FewShotError(f"{shortage}; choose another --val, or leave it out")
+
+
+def _check_head(model: Model, settings: Settings, init: Model | None, kept: ImageSet) -> None:
+    head = model.head()
+    if len(kept.classes) < getattr(head, "ways", 0):
+        raise FewShotError(f"{kept.name} has fewer than {head.ways} classes: lower --ways")
+    if head.needs_training and not settings.epochs and not _inherits(head, init):
+        raise FewShotError(f"the {head_name(head)} head would stay untrained: raise --epochs")
+    if head.needs_training and init and init.trained_head and not _inherits(head, init):
+        log.info("The %s head starts from random weights", head_name(head))
+
+
+def _with_whole_patches(settings: Settings, model: Model) -> Settings:
+    """A transformer would not see what is left over of a local crop."""
+    crops, size = settings.local_crops, settings.image_size
+    if crops is None or not has_patches(model.backbone):
+        return settings
+    side = PATCH * max(1, round(size * crops.scale / PATCH))
+    return replace(settings, local_crops=replace(crops, scale=side / size))
 
 
 def starting_model(settings: Settings, init: Model | None, out: str | Path) -> Model:
@@ -114,11 +143,11 @@ def starting_model(settings: Settings, init: Model | None, out: str | Path) -> M
     )
     name = settings.head["name"]
     head = build_head(name, backbone, settings.image_size, **head_options(settings))
+    head.require_ways(settings.ways)
     if init:
         backbone.set_weights(init.backbone.get_weights())
-        earlier = init.trained_head
-        if earlier and _same_kind(earlier, head):
-            head.set_weights(earlier.get_weights())
+        if init.trained_head and _inherits(head, init):
+            head.set_weights(init.trained_head.get_weights())
     default = settings.test_head or name
     about = init.about if init else {}
     model = Model(str(out), settings.backbone, backbone, preprocessing, default, head, about)
@@ -126,9 +155,12 @@ def starting_model(settings: Settings, init: Model | None, out: str | Path) -> M
     return model
 
 
-def _same_kind(*heads: keras.Layer) -> bool:
-    first, second = ((head_name(h), options_of(h), h.feature_shape) for h in heads)
-    return first == second
+def _inherits(head: Head, init: Model | None) -> bool:
+    """Whether the weights of the initial model's head fit this one."""
+    earlier = init.trained_head if init else None
+    if earlier is None or type(earlier) is not type(head):
+        return False
+    return [w.shape for w in earlier.weights] == [w.shape for w in head.weights]
 
 
 def _optimise(

@@ -61,6 +61,36 @@ class GammaRule:
         return [first + second]
 
 
+class ConservingRule:
+    """iNNvestigate's ε-rule, and its z⁺ rule for the bias's share."""
+
+    def __init__(self, layer: Any, state: Any, plain: Any, epsilon: float) -> None:
+        self.layer, self.epsilon, self.plain = layer, epsilon, plain(layer, state)
+        self.positive = rules.AlphaBetaIgnoreBiasRule(layer, state, alpha=1)
+
+    def apply(self, inputs: list, outputs: list, relevance: list, state: Any) -> list:
+        z = outputs[0] + tf.where(outputs[0] >= 0, self.epsilon, -self.epsilon)
+        kept = self.layer.bias * tf.math.divide_no_nan(relevance[0], z)
+        own = self.plain.apply(inputs, outputs, relevance, state)[0]
+        return [own + self.positive.apply(inputs, outputs, [kept], state)[0]]
+
+
+class SmoothedRule:
+    """Another rule's result, shared over each position's neighbours."""
+
+    def __init__(self, layer: Any, state: Any, rule: Any, even: bool) -> None:
+        self.rule, self.even = rule(layer, state), even
+
+    def apply(self, inputs: list, outputs: list, relevance: list, state: Any) -> list:
+        window = np.einsum("i,j,cm->ijcm", *[[1, 2, 1]] * 2, np.ones((inputs[0].shape[-1], 1)))
+        tent = partial(
+            tf.nn.depthwise_conv2d, filter=np.float32(window), strides=[1] * 4, padding="SAME"
+        )
+        weights = tf.ones_like(inputs[0]) if self.even else tf.abs(inputs[0])
+        shares = self.rule.apply(inputs, outputs, relevance, state)[0]
+        return [weights * tent(tf.math.divide_no_nan(shares, tent(weights)))]
+
+
 class Analyser(LRP):
     """Starts from given relevance, and takes each layer's rule from a table."""
 
@@ -116,7 +146,12 @@ class Analysis:
         if layer.weights:
             self.weighted.append((layer, node.get("folded_epsilon")))
         if "rule" in node:
-            self.mappings[layer.name] = self._rule(**node["rule"])
+            rule = self._rule(**node["rule"])
+            if node["rule"].get("conserving") and node["rule"]["bias"]:
+                rule = partial(ConservingRule, plain=rule, epsilon=node["rule"]["epsilon"])
+            if node.get("smooth"):
+                rule = partial(SmoothedRule, rule=rule, even=node["rule"]["name"] == "Flat")
+            self.mappings[layer.name] = rule
         return output
 
     def _sum(self, node: dict[str, Any], inputs: list[tf.Tensor]) -> tf.Tensor:
@@ -126,7 +161,7 @@ class Analysis:
         stacked = layers.Lambda(lambda terms: tf.stack(terms, -1))(inputs)
         return layers.Reshape(inputs[0].shape[1:])(adder(stacked))
 
-    def _rule(self, name: str, **options: Any) -> Any:
+    def _rule(self, name: str, conserving: bool = False, **options: Any) -> Any:
         if name in ("AlphaBeta", "ZPlus"):
             return partial(rules.AlphaBetaIgnoreBiasRule, **options)
         if name == "Epsilon" and not options["epsilon"]:

@@ -63,6 +63,7 @@ def describe_nodes(plan: Plan, steps: list[Step]) -> list[dict[str, Any]]:
             )
         if rule := plan.rules.get(step):
             node["rule"] = {"name": type(rule).__name__, **asdict(rule)}
+            node["smooth"] = plan.smooths(step)
         nodes.append({"config": {}, **node, "inputs": step.inputs, "output": step.outputs[0]})
     return nodes
 
