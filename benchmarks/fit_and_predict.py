@@ -40,7 +40,9 @@ def pytorch(model: str, queries: list[str]) -> dict:
     if model != "fast":
         networks.append(transformers.AutoModel.from_pretrained("facebook/dinov2-small"))
     if model != "dinov2-small":
-        networks.append(timm.create_model("resnet18.tv_in1k", pretrained=True).eval())
+        resnet = timm.create_model("resnet18.tv_in1k", pretrained=True).eval()
+        two_stages = torch.nn.Sequential(*list(resnet.children())[:6])
+        networks.append(two_stages if model == "universal" else resnet)
 
     @torch.inference_mode()
     def embed() -> None:

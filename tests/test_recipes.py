@@ -52,19 +52,17 @@ def data(tmp_path, monkeypatch):
 
 
 def changes(recipe):
-    rate = {"learner.backbone_rate": 1} if recipe.endswith("-small") and "pre" not in recipe else {}
-    return [
-        word for pair in (SMALL | rate).items() for word in ("--set", "{}={}".format(*pair))
-    ] + [
-        *(["--data", "test"] if recipe.startswith("lft") else []),
-        *(["--set", "head.steps=2", "--set", "head.rate=0.3"] if recipe == "maml" else []),
-        # A GNN stays at chance until its edges have learnt to compare.
-        *(
-            ["--set", "episodes=100"]
-            if zoo.read_recipe(recipe).get("head") == {"name": "gnn"}
-            else []
-        ),
-    ]
+    settings, changed = zoo.resolve_recipe(recipe), dict(SMALL)
+    if "backbone_rate" in settings.learner:  # there is no pre-training to protect
+        changed["learner.backbone_rate"] = 1
+    changed |= {
+        "gnn": {"head.head_start": 5},
+        "maml": {"head.steps": 2, "head.rate": 0.3},
+    }.get(settings.head["name"], {})
+    if recipe == "ata":
+        changed["learner.ascent_rate"] = 1  # 80 suits images of 200 times as many pixels
+    words = [word for key, value in changed.items() for word in ("--set", f"{key}={value}")]
+    return words + ["--data", "train"] * recipe.startswith("lft")
 
 
 @pytest.mark.parametrize("recipe", zoo.recipe_names())

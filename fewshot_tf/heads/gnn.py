@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from ..layers import serializable
@@ -30,11 +31,14 @@ class GNN(BatchModeHead):
 
     A graph has one query. With `protocol="paper"` it has one of each class, which gives their
     labels away, and the queries must come class by class.
+
+    From the paper's random weights, it stays at chance for hundreds of episodes. With a
+    `head_start`, the last layer begins by adding that many times its neighbours' labels.
     """
 
-    def __init__(self, ways: int = 5, **kwargs: Any) -> None:
+    def __init__(self, ways: int = 5, head_start: float = 0.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.ways = ways
+        self.ways, self.head_start = ways, head_start
 
     def build(self, input_shape: tuple[int, ...]) -> None:
         super().build(input_shape)
@@ -46,6 +50,8 @@ class GNN(BatchModeHead):
             outputs = GROWTH if layer < LAYERS - 1 else self.ways
             self.adjacencies.append(Adjacency(width, name=f"edges{layer}"))
             self.convolutions.append(dense(f"graph{layer}_dense", 2 * width, outputs))
+        heard_labels = np.eye(2 * width, self.ways, -(width + EMBEDDING), np.float32)
+        self.convolutions[-1].kernel.assign_add(self.head_start * heard_labels)
         self.norms = [counted_norm(f"graph{layer}_bn", GROWTH) for layer in range(LAYERS - 1)]
 
     def adapt(self, support: tf.Tensor, labels: tf.Tensor, training: bool = False) -> State:

@@ -1,6 +1,6 @@
 description: GNN at 84 px that a laptop finishes, after pretrain-small; takes --lrp.
 learner: {name: episodic, backbone_rate: 0.03}
-head: {name: gnn}
+head: {name: gnn, head_start: 5}
 image_size: 84
 epochs: 3
 episodes: 100

@@ -3,6 +3,7 @@ learner: {name: episodic}
 head: {name: gnn}
 pretrain: {extends: pretrain}
 demo:
-  epochs: 4
+  head: {head_start: 5}
+  epochs: 3
   queries: 3
   learner: {backbone_rate: 0.1}
