@@ -2,6 +2,7 @@
 
 import csv
 import json
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -12,6 +13,7 @@ from PIL import Image
 from fewshot_tf import Classifier, zoo
 from fewshot_tf.backbones import BACKBONES
 from fewshot_tf.backbones.blocks import conv_norm, relu, with_features
+from fewshot_tf.heads import HEADS
 from fewshot_tf.serving.verification import read_graph
 
 WAYS = 3
@@ -89,3 +91,15 @@ def test_contract(recipe, tmp_path):
         assert np.asarray(Image.open("explained.png")).std() > 5
         signatures = read_graph(loaded.export("served")).signature_def  # compares its answers
         assert ("episode" in signatures) == (recipe == "baseline++")
+
+
+def test_the_documented_head_trains_predicts_and_explains(monkeypatch):
+    page = (Path(__file__).parents[1] / "docs/architecture.md").read_text()
+    defined = {}
+    exec(page.split("```python")[1].split("```")[0], defined)
+    monkeypatch.setitem(HEADS, "cosine", defined["Cosine"])
+    words = ("--data", "train", "--out", "run", "--set", "head.name=cosine")
+    succeeds("train", "protonet", *words, *changes("protonet"))
+    classifier = Classifier.load("run")
+    assert classifier.evaluate("test").accuracy > 75
+    assert classifier.explain("test/a/10.png").relevance.sum() > 0
