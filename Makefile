@@ -29,7 +29,7 @@ demo: install
 
 test: .venv/.installed-test
 	$(BIN)/fstf setup innvestigate
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/.installed-test
 	$(BIN)/ruff check .

@@ -2,8 +2,9 @@
 
     python benchmarks/reproduce.py DATA_FOLDER WORK_FOLDER
 
-DATA_FOLDER holds mini_imagenet_{train,val,test}.zip and a zip for each target. The results replace
-those in zoo/results/reproduction. Each run takes one core.
+DATA_FOLDER holds mini_imagenet_{train,test}.zip and a zip for each target. The results replace
+those in zoo/results/reproduction. Each run takes one core, trains with 5 shots, and keeps its
+last epoch.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import subprocess
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import numpy as np
 from harness import FSTF
 
 from fewshot_tf import zoo
@@ -62,7 +64,7 @@ CLAIMS = [
 
 def train(data: Path, work: Path, run: str, words: str) -> None:
     line = [FSTF, "train", *words.split(), "--data", data / "mini_imagenet_train.zip"]
-    line += ["--precision", "bfloat16", "--out", work / run, "--resume"]
+    line += ["--out", work / run, "--resume"]
     start = [] if run == PRETRAINING[0] else ["--init", work / PRETRAINING[0]]
     subprocess.run([*line, *start], check=True)
 
@@ -85,13 +87,21 @@ def claims(table: list) -> str:
     rows = {row[0].label: row for row in table}
     columns = [(k, sets) for sets in (TARGETS, (SOURCE,)) for k in SHOTS]
     names = [f"{'Targets' if sets == TARGETS else 'Source'}, {k}-shot" for k, sets in columns]
+
+    def lead(pair: tuple[str, str], shots: int, sets: tuple[str, ...]) -> tuple[float, float]:
+        results = ((c for c in rows[name] if c.result.shots == shots) for name in pair)
+        return pooled(*([c for c in cells if c.result.data in sets] for cells in results))
+
+    leads = np.array([[lead(pair, *column) for column in columns] for pair in CLAIMS])
+    spread = np.ptp(leads[-len(SEEDS) :, :, 0], axis=0)  # of the pair that has several seeds
     lines = [["Method", "Against", *names], ["---"] * (2 + len(columns))]
-    for pair in CLAIMS:
-        cells = (
-            ([c for c in rows[m] if c.result.shots == k and c.result.data in sets] for m in pair)
-            for k, sets in columns
-        )
-        lines.append([*pair, *("{:+.2f} ± {:.2f}".format(*pooled(*both)) for both in cells)])
+    for pair, own in zip(CLAIMS, leads, strict=True):
+        cells = [
+            f"{gap:+.2f} ± {half:.2f}" + " (inconclusive)" * int(abs(gap) <= max(half, most))
+            for (gap, half), most in zip(own, spread, strict=True)
+        ]
+        lines.append([*pair, *cells])
+    lines.append(["Spread over seeds", "", *(f"{most:.2f}" for most in spread)])
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
@@ -99,12 +109,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     for name in ("data", "work"):
         parser.add_argument(name, type=lambda path: Path(path).resolve())
+    parser.add_argument("--precision", default="bfloat16", help="float32, without such a processor")
     parser.add_argument("--jobs", type=int, default=2)
     options = parser.parse_args()
-    train(options.data, options.work, *PRETRAINING)
+    runs = [(*PRETRAINING, BASELINES), *RUNS]
+    runs = [(run, f"{words} --precision {options.precision}", rows) for run, words, rows in runs]
+    train(options.data, options.work, *runs[0][:2])
     os.environ.update(TF_NUM_INTRAOP_THREADS="1", TF_NUM_INTEROP_THREADS="1")
     with ProcessPoolExecutor(options.jobs, max_tasks_per_child=1) as pool:
-        runs = [(*PRETRAINING, BASELINES), *RUNS]
         jobs = [pool.submit(rows_of, options.data, options.work, *run) for run in runs]
         table = [row for job in jobs for row in job.result()]
 

@@ -45,10 +45,12 @@ def command(
     load_tensorflow()
     from fewshot_tf.comparison import tables
     from fewshot_tf.comparison.benchmark import OUTPUTS, Protocol, run_benchmark
-    from fewshot_tf.evaluation.episodic import can_refine
+    from fewshot_tf.evaluation.episodic import can_refine, require_testable
     from fewshot_tf.models import load_model
 
-    heads = [load_model(entry.models[0]).head(entry.head) for entry in entries]  # refuses early
+    heads = [load_model(entry.models[0]).head(entry.head) for entry in entries]
+    for own in heads:
+        require_testable(own, protocol["ways"], False, protocol["imbalanced"])
     if transductive:
         refinable = (entry for entry, own in zip(entries, heads, strict=True) if can_refine(own))
         entries += [replace(entry, transductive=True) for entry in refinable]

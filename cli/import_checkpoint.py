@@ -16,7 +16,10 @@ from .terminal import load_tensorflow, note, printable
 @click.argument("checkpoint", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--out", type=Path, required=True, metavar="DIR")
 @click.option("--calibrate", metavar="DATA", help="Source images, for a head's running statistics.")
-@click.option("--shots", type=click.IntRange(1), default=5, help="In calibration.  [default: 5]")
+@click.option(
+    "--shots", type=click.IntRange(1), default=5, help="That it was trained for.  [default: 5]"
+)
+@click.option("--egt", is_flag=True, help="It is from Sun et al.'s code, which tests differently.")
 @click.option(
     "--image-size", type=click.IntRange(16, 4096), metavar="PX", help="If not the paper's."
 )
@@ -27,6 +30,7 @@ def command(
     out: Path,
     calibrate: str | None,
     shots: int,
+    egt: bool,
     image_size: int | None,
     skip_bad: bool,
     overwrite: bool,
@@ -43,7 +47,8 @@ def command(
     from fewshot_tf.importing.calibration import calibrated
     from fewshot_tf.importing.checkpoints import import_checkpoint
 
-    model = import_checkpoint(checkpoint, image_size)
+    model = import_checkpoint(checkpoint, image_size, egt)
+    model.about["shots"] = shots
     model = calibrated(model, images, shots) if images else model
     with staged(out) as draft:
         model.write(draft)

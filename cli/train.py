@@ -9,7 +9,7 @@ import click
 
 from fewshot_tf import zoo
 from fewshot_tf.errors import command as fstf
-from fewshot_tf.locations import model_folder, remember_latest
+from fewshot_tf.locations import RUN_MODEL, SUPPORT, model_folder, remember_latest
 
 from .common import checked_data, overwrite_option, skip_bad_option
 from .terminal import load_tensorflow, note
@@ -112,5 +112,5 @@ def command(
     remember_latest(out)
     click.echo(out)
     note(f"Next: {fstf('eval', '--model', out, '--data', 'digits' if target else 'DATA')}")
-    if target:
+    if target and (out / RUN_MODEL / SUPPORT).is_dir():
         note(f"      {fstf('explain', '--image', write_examples(target, out)[3])}")

@@ -96,6 +96,11 @@ def convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int, padding: str) -> tf.T
 class Conv2D(keras.layers.Conv2D):
     """Keras' layer through `convolve`."""
 
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        # Not `bias_add`: oneDNN fuses its gradient into a cycle in second-order graphs.
+        outputs = self.convolution_op(inputs, self.kernel)
+        return self.activation(tf.add(outputs, self.bias) if self.use_bias else outputs)
+
     def convolution_op(self, inputs: tf.Tensor, kernel: Any) -> tf.Tensor:
         kernel = tf.convert_to_tensor(keras.ops.convert_to_tensor(kernel, self.compute_dtype))
         return convolve(inputs, kernel, self.strides[0], self.padding.upper())

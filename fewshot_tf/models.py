@@ -37,6 +37,10 @@ class Model:
         require_known("head", name, HEADS)
         if self.trained_head and head_name(self.trained_head) == name:
             return self.trained_head
+        statistics = [v for v in self.backbone.weights if v.name == "moving_mean"]
+        imported_maml = type(self.trained_head) is HEADS["maml"]
+        if imported_maml and statistics and not any(np.any(v.numpy()) for v in statistics):
+            raise FewShotError(f"{self.name} has no running statistics: use only its maml head")
         if HEADS[name].needs_training:
             raise FewShotError(
                 f"{self.name} has no trained {name} head: train one with "

@@ -37,6 +37,10 @@ def tuned_probabilities(
         for parts in zip(*split_episodes(episodes, shots), strict=True):
             results.append(probabilities(*(_inputs(embedder, images, p) for p in parts)).numpy())
             advance(1)
+    if not np.isfinite(results).all():
+        raise FewShotError(
+            f"{embedder.model.name} diverged on {images.name}: choose another --head"
+        )
     return np.stack(results)
 
 

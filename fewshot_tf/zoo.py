@@ -68,7 +68,8 @@ def resolve_recipe(
     recipe: str, overrides: Mapping[str, Any] | None = None, *, demo: bool = False
 ) -> Settings:
     """The recipe's settings, then its demo settings if asked, then `{"dotted.key": value}`."""
-    changes = [_nested(key, value) for key, value in (overrides or {}).items()]
+    name_first = sorted((overrides or {}).items(), key=lambda pair: pair[0] != "head.name")
+    changes = [_nested(key, value) for key, value in name_first]
     values = reduce(_merge, changes, _stage(recipe, demo))
     if isinstance(first := values.get("pretrain"), dict):
         shared = {key: values[key] for key in SHARED_WITH_PRETRAINING if key in values}
@@ -95,4 +96,11 @@ def _nested(key: str, value: Any) -> dict[str, Any]:
 def _merge(base: Any, change: Any) -> Any:
     if not (isinstance(base, dict) and isinstance(change, dict)):
         return change
+    old, new = (each.get("head") for each in (base, change))
+    if (
+        isinstance(old, dict)
+        and isinstance(new, dict)
+        and (old | new).get("name") != old.get("name")
+    ):
+        base = {**base, "head": {}}  # another head has other options
     return {**base, **{key: _merge(base.get(key), value) for key, value in change.items()}}

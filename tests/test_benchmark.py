@@ -1,4 +1,5 @@
 import csv
+import shutil
 from contextlib import chdir
 from dataclasses import asdict, replace
 
@@ -12,6 +13,7 @@ from shapes import stripes, write_classes
 from fewshot_tf import evaluate, load_model, zoo
 from fewshot_tf.comparison import benchmark
 from fewshot_tf.comparison.activation_maps import own_activation
+from fewshot_tf.comparison.entries import parse_entries
 from fewshot_tf.comparison.landscape import directions, loss_landscape
 from fewshot_tf.comparison.published import published_accuracy
 from fewshot_tf.data.checking import check_images
@@ -81,6 +83,13 @@ def test_an_interrupted_benchmark_computes_only_what_is_missing(monkeypatch):
     assert "did not write" in refusal(*WORDS, "--out", "noise", "--overwrite")
 
 
+def test_a_runs_own_pretraining_leads_with_the_same_head(home):
+    shutil.copytree("one", "two/pretrain")
+    baseline, _ = parse_entries(["two"], "proto")
+    assert (baseline.models, baseline.head) == (("two/pretrain",), "proto")
+    assert len(parse_entries(["two", "two/pretrain"])) == 2
+
+
 def test_imbalanced_queries_follow_a_dirichlet_and_repeat_no_image():
     def drawn(size):
         images = ImageSet("x", tuple("abcdefg"), (), np.arange(7).repeat(size))
@@ -99,21 +108,25 @@ def test_imbalanced_queries_follow_a_dirichlet_and_repeat_no_image():
 
 
 def test_published_figures_need_the_same_recipe_data_and_test(tmp_path):
-    def figure(changes=None, count=27_000, source=38_400, recipe="ldpnet", **test):
+    def figure(changes=None, count=27_000, source=38_400, recipe="ldpnet", val=True, on="", **test):
         settings = asdict(zoo.resolve_recipe(recipe, changes))
         data = [{"classes": 64, "images": source}]
-        write_manifest(tmp_path / "run.json", {"settings": settings, "data": data, "init": None})
-        images = ImageSet("EuroSAT", tuple("0123456789"), (None,) * count, np.zeros(count))
+        write_manifest(
+            tmp_path / "run.json",
+            {"settings": settings, "data": data, "init": None, "validation": val},
+        )
+        images = ImageSet("eurosat novel", tuple("0123456789"), (None,) * count, np.zeros(count))
         task = ("m", "EuroSAT", "logreg", 5, 5, 15, 600, 0, 0, False, False, False)
         result = EpisodicResult(*task, "inductive", 224, 0, np.zeros(1))
-        return published_accuracy(str(tmp_path), images, replace(result, **test))
+        return published_accuracy(str(tmp_path), [on], images, replace(result, **test))
 
     assert figure({"seed": 3}) == 82.01 and figure(shots=1, transductive=True) == 73.25
     assert figure({"protocol": "paper"}, recipe="ata", head="gnn") == 83.75
     for other in (
         *({"changes": {"epochs": 4}}, {"changes": {"pretrain.epochs": 30}}, {"count": 1000}),
         *({"source": 15_360}, {"head": "proto"}, {"imbalanced": True}, {"ways": 10}),
-        {"recipe": "ata", "head": "gnn"},
+        *({"recipe": "ata", "head": "gnn"}, {"episodes": 1}, {"on": "mini-ImageNet base at 84 px"}),
+        {"changes": {"protocol": "paper"}, "recipe": "ata", "head": "gnn", "val": None},
     ):
         assert figure(**other) is None
 

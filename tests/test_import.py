@@ -20,6 +20,7 @@ from oracles.reference_modules import (
 from shapes import write_classes
 
 from fewshot_tf import FewShotError, load_model
+from fewshot_tf.comparison.entries import Entry
 from fewshot_tf.data.checking import check_images
 from fewshot_tf.data.episodes import draw_episodes, one_hot_labels, split_episodes
 from fewshot_tf.data.opening import open_data
@@ -97,10 +98,13 @@ def test_ldp_gives_its_student_and_noise_parameters_are_left_out():
     assert "--overwrite" in refusal("import", "100.tar", "--out", "ldp")
 
 
-def test_maml_is_known_by_its_lack_of_running_statistics():
+@pytest.mark.parametrize("unused", [{}, {"feature.trunk.0.BN.running_mean": torch.zeros(64)}])
+def test_maml_is_known_by_its_lack_of_running_statistics(unused):
     network = named(feature=conv4(running=False), classifier=torch.nn.Linear(256, WAYS))
-    torch.save({"state": network.state_dict()}, "maml.tar")
+    torch.save({"state": network.state_dict() | unused}, "maml.tar")
     model, images = import_checkpoint("maml.tar", 32), torch.randn(4, 3, 32, 32)
+    with pytest.raises(FewShotError, match="no running statistics"):
+        model.head("logreg")
     features = model.backbone(images.permute(0, 2, 3, 1).numpy(), training=True)["pooled"]
     expected = network.classifier(network.feature.trunk(images).flatten(1))
     assert_close(model.head("maml").classifier(features), expected.detach().numpy())
@@ -122,6 +126,7 @@ def test_calibration_averages_batch_statistics_and_lets_the_head_predict(tmp_pat
     assert "--calibrate" in succeeds(*words, "batch").err
     assert "other queries" in refusal("fit", "data", "--model", "batch", "--out", "a")
     succeeds(*words, "alone", "--calibrate", "data", "--shots", 1)
+    assert Entry("GNN", ("batch", "alone")).model_for(1) == "alone"
     manifest = json.loads((tmp_path / "alone/model.json").read_text())
     assert manifest["trained_head"]["protocol"] == "inductive"
 

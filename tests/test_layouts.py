@@ -80,6 +80,8 @@ def test_eurosat_and_crop_diseases(tmp_path):
     put(tmp_path, "e/2750/AnnualCrop/1.jpg", "e/2750/Forest/1.jpg")
     put(tmp_path, "c/dataset/train/Corn___rust/a b.JPG", "c/dataset/test/Corn___rust/t.JPG")
     assert list(contents(tmp_path / "e", "base")) == ["AnnualCrop", "Forest"]
+    with pytest.raises(FewShotError, match="leave out :val"):
+        open_data(f"{tmp_path / 'e'}:val")
     assert contents(tmp_path / "c") == {"Corn___rust": ["a b.JPG"]}
 
 

@@ -30,7 +30,7 @@ EXPORTED = {"baseline++", "can", "finetune", "maml", "matchingnet", "metaoptnet"
 
 def tiny():
     images = keras.Input((None, None, 3))
-    stage = relu(conv_norm(images, "stage", 16, 3, 2), "stage")
+    stage = relu(conv_norm(images, "stage", 16, 3, 2, bias=True), "stage")
     return with_features("tiny", images, [keras.layers.MaxPooling2D(name="pool")(stage)])
 
 
@@ -91,6 +91,17 @@ def test_contract(recipe, tmp_path):
         assert np.asarray(Image.open("explained.png")).std() > 5
         signatures = read_graph(loaded.export("served")).signature_def  # compares its answers
         assert ("episode" in signatures) == (recipe == "baseline++")
+
+
+def test_maml_trains_on_conv4_and_leaves_it_fit_for_other_heads():
+    words = ("--set", "backbone=conv4", "--set", "epochs=1", "--set", "head.steps=1")
+    succeeds("train", "maml", "--data", "train", "--out", "run", *changes("maml"), *words)
+    assert Classifier.fit("few", model="run", head="logreg").evaluate("test").accuracy > 50
+
+
+def test_another_head_does_not_inherit_the_recipes_options():
+    settings = zoo.resolve_recipe("ata", {"head.detach": True, "head.name": "can"}, demo=True)
+    assert settings.head == {"name": "can", "detach": True}
 
 
 def test_the_documented_head_trains_predicts_and_explains(monkeypatch):

@@ -77,8 +77,9 @@ def run_benchmark(
             own = [k for k in shots if models[k] == name]
             for result in _results(loaded(name), entry, sets, own, protocol, out / CELLS):
                 images = sets[names.index(result.data)]
-                cell = Cell(entry.label, result, published_accuracy(name, images, result))
-                found[result.shots, result.data] = cell
+                sources = loaded(name).about.get("trained_on", ())
+                published = published_accuracy(name, sources, images, result)
+                found[result.shots, result.data] = Cell(entry.label, result, published)
         log.info("Finished %s", entry.label)
         return [found[k, name] for k in shots for name in names]
 

@@ -27,8 +27,7 @@ LATEX_SIGNS = {"±": r"$\pm$", "†": r"$\dagger$", "‡": r"$\ddagger$", "§": 
 
 def _name(row: list[Cell]) -> str:
     result = row[0].result
-    batch_mode = result.protocol == "paper" and result.head != "tpn"
-    flags = (result.transductive, result.fine_tuned, batch_mode)
+    flags = (result.transductive, result.fine_tuned, result.protocol == "paper")
     return row[0].label + "".join(f" {m}" for m, flag in zip(MARKS, flags, strict=True) if flag)
 
 
@@ -55,8 +54,11 @@ def sections(table: Table) -> Iterator[tuple[str, Rows]]:
     """Each table's title and cells, the header first."""
     for shots, part in by_shots(table).items():
         first = part[0][0].result
-        header = ["Method", *(cell.result.data for cell in part[0]), "Mean"]
-        rows = [[_name(r), *map(_accuracy, r), "{:.2f} ± {:.2f}".format(*pooled(r))] for r in part]
+        header = ["Method", "Head", *(cell.result.data for cell in part[0]), "Mean"]
+        rows = [
+            [_name(r), r[0].result.head, *map(_accuracy, r), "{:.2f} ± {:.2f}".format(*pooled(r))]
+            for r in part
+        ]
         queries = f"{first.ways * first.queries} {'im' * first.imbalanced}balanced queries"
         task = f"{first.ways}-way {shots}-shot"
         yield f"{task} accuracy, %: {first.episodes} episodes of {queries}", [header, *rows]
@@ -65,7 +67,7 @@ def sections(table: Table) -> Iterator[tuple[str, Rows]]:
             for row in part[1:]
         ]
         rows = [
-            [_name(row), *("{:+.2f} ± {:.2f}".format(*lead) for lead in own)]
+            [_name(row), row[0].result.head, *("{:+.2f} ± {:.2f}".format(*lead) for lead in own)]
             for row, own in zip(part[1:], leads, strict=True)
         ]
         if rows:

@@ -22,7 +22,8 @@ def open_data(data: str | Path, split: str = "novel") -> ImageSet:
             return EMBEDDED[text]()
         folder, _, ending = text.rpartition(":")
         if ending in SPLITS and folder and Path(folder).exists():
-            if (images := open_layout(Path(folder), ending)) is None:
+            images = open_layout(Path(folder), ending)
+            if images is None or (ending != "novel" and ending not in images.name.split()):
                 raise FewShotError(f"{folder} is not a benchmark with splits: leave out :{ending}")
             return images
     return open_layout(Path(text), split) or open_image_set(text)

@@ -37,6 +37,8 @@ def open_image_set(path: str | os.PathLike[str]) -> ImageSet:
             f"class {classes[empty[0]]!r} of {root} has no images: add some, or remove its folder"
         )
     name = path.resolve().name if path.is_dir() else path.stem
+    if name in ("base", "val", "novel"):  # as LDP-net's code arranges its targets
+        name = f"{path.resolve().parent.name} {name}"
     return ImageSet(printable(name), tuple(classes), tuple(listing.images), labels)
 
 

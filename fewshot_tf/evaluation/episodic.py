@@ -121,6 +121,17 @@ def can_refine(head: Head) -> bool:
     return refines and not isinstance(head, TuningHead)
 
 
+def require_testable(head: Head, ways: int, transductive: bool, imbalanced: bool) -> None:
+    head.require_ways(ways)
+    if transductive and not (can_refine(head) or head.always_transductive):
+        raise FewShotError(f"the {head_name(head)} head has no transductive mode")
+    if imbalanced and head_name(head) == "gnn" and head.uses_other_queries:
+        raise FewShotError(
+            "with --protocol paper a GNN needs as many queries of each class: "
+            "leave out --imbalanced"
+        )
+
+
 def evaluate(
     model: str | Path | Model,
     data: Sequence[str | Path | ImageSet] | str | Path,
@@ -151,15 +162,8 @@ def evaluate(
     ]
     model = load_model(model).at_size(image_size, head)
     scorer = model.head(head)
-    scorer.require_ways(ways)
+    require_testable(scorer, ways, transductive, imbalanced)
     name = head_name(scorer)
-    if transductive and not (can_refine(scorer) or scorer.always_transductive):
-        raise FewShotError(f"the {name} head has no transductive mode")
-    if imbalanced and name == "gnn" and scorer.uses_other_queries:
-        raise FewShotError(
-            "with --protocol paper a GNN needs as many queries of each class: "
-            "leave out --imbalanced"
-        )
     embedder = Embedder(model, scorer.feature, crop=True)
 
     def results(images: ImageSet, draws: dict[int, np.ndarray]) -> Iterator[EpisodicResult]:
@@ -172,7 +176,7 @@ def evaluate(
                 transductive=transductive or scorer.always_transductive,
                 imbalanced=imbalanced,
                 fine_tuned=isinstance(scorer, TuningHead),
-                protocol="paper" if scorer.uses_other_queries else "inductive",
+                protocol=getattr(scorer, "protocol", "inductive"),
                 image_size=model.preprocessing.size,
                 seed=seed,
                 per_episode=scores,

@@ -18,6 +18,7 @@ class TPN(Head):
     feature = "map"
     needs_training = True
     always_transductive = True
+    protocol = "transductive"
 
     def build(self, input_shape: tuple[int, ...]) -> None:
         super().build(input_shape)

@@ -18,15 +18,20 @@ from .reading import read_tensors
 Tensors = Mapping[str, np.ndarray]
 
 
-def import_checkpoint(path: str | Path, image_size: int | None = None) -> Model:
-    """RelationNet and GNN heads come in the papers' batch mode, until they are calibrated."""
+def import_checkpoint(path: str | Path, image_size: int | None = None, egt: bool = False) -> Model:
+    """RelationNet and GNN heads come in the papers' batch mode, until they are calibrated.
+
+    `egt` gives RelationNet and CAN the test settings of Sun et al.'s code.
+    """
     tensors = read_tensors(Path(path))
     name, options = _head(tensors)
     architecture = _architecture(tensors, name, path)
     size = image_size or (224 if architecture == "resnet10" else 84)
     preprocessing = Preprocessing(size)
     if name == "can":
-        preprocessing = Preprocessing(size, interpolation="bicubic", margin=1.0)
+        preprocessing = Preprocessing(size, interpolation="bicubic", margin=1.15 if egt else 1.0)
+    if egt and name in ("can", "relationnet"):
+        options["accumulate"] = True
     backbone = build_backbone(architecture)
     head = build_head(name, backbone, size, **options) if HEADS[name].needs_training else None
     about = {"source": f"imported from {Path(path).name}"}
@@ -48,7 +53,8 @@ def _architecture(tensors: Tensors, head: str, path: str | Path) -> str:
 def _head(tensors: Tensors) -> tuple[str, dict[str, Any]]:
     if (last := tensors.get("gnn.layer_last.fc.weight")) is not None:
         return "gnn", {"ways": len(last), "protocol": "paper"}
-    if "classifier.bias" in tensors and not any("running_mean" in name for name in tensors):
+    means = [tensor for name, tensor in tensors.items() if name.endswith("running_mean")]
+    if "classifier.bias" in tensors and not any(map(np.any, means)):  # MAML records none
         return "maml", {"ways": len(tensors["classifier.bias"]), "protocol": "paper"}
     marks: dict[str, tuple[str, dict[str, Any]]] = {
         "relation_module.fc1.weight": ("relationnet", {"protocol": "paper"}),

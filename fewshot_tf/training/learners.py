@@ -65,8 +65,8 @@ def head_options(settings: Settings) -> dict[str, Any]:
     accepted = option_names(HEADS[settings.head["name"]])
     if settings.protocol == "paper" and "protocol" not in accepted:
         raise FewShotError(
-            f"the {settings.head['name']} head has no batch mode, so its default is already the "
-            "paper's: leave out --protocol paper"
+            f"the {settings.head['name']} head has no batch mode to switch on: "
+            "leave out --protocol paper"
         )
     from_run = {"ways": settings.ways, "protocol": settings.protocol}
     return {key: from_run[key] for key in accepted & from_run.keys()} | _options(settings.head)

@@ -19,6 +19,7 @@ from .common import from_paths, gathered, read_table, within
 
 NAMES = {"base": "train", "val": "val", "novel": "test"}
 PICKLES = {**NAMES, "base": "train_phase_train"}
+SMALL = " at 84 px"
 WORDNET_ID = r"n\d{8}"
 
 
@@ -87,4 +88,4 @@ def pickles(path: Path, split: str) -> ImageSet | None:
             images = list(labelled(_ArraysOnly(stream, encoding="latin1").load()))
     except (pickle.PickleError, EOFError, KeyError, TypeError, ValueError, AttributeError) as error:
         raise FewShotError(f"{file} does not hold plain data and labels ({error})") from error
-    return gathered(f"mini-ImageNet {split}", images)
+    return gathered(f"mini-ImageNet {split}{SMALL}", images)
