@@ -24,7 +24,7 @@ demo: install
 	$(BIN)/fstf eval --data digits --head logreg \
 		--model runs/demo-untrained --model runs/demo/pretrain --model runs/demo
 	$(BIN)/fstf explain --model runs/demo --image runs/demo/examples/3.png \
-		--out runs/demo-explained.png --overwrite
+		--composite upper-epsilon-gamma-box --out runs/demo-explained.png --overwrite
 	$(BIN)/fstf export --model runs/demo --out runs/demo-export
 
 test: .venv/.installed-test

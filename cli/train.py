@@ -113,4 +113,6 @@ def command(
     click.echo(out)
     note(f"Next: {fstf('eval', '--model', out, '--data', 'digits' if target else 'DATA')}")
     if target and (out / RUN_MODEL / SUPPORT).is_dir():
-        note(f"      {fstf('explain', '--image', write_examples(target, out)[3])}")
+        # At 32 px the default composite's flat rule blurs the strokes.
+        sharper = ("--composite", "upper-epsilon-gamma-box")
+        note(f"      {fstf('explain', '--image', write_examples(target, out)[3], *sharper)}")
