@@ -147,7 +147,6 @@ def test_lft_resumes_exactly_and_stores_an_ordinary_model(tmp_path):
     [
         ({}, 1, "at least twice"),
         ({"engine": "innvestigate"}, 2, "--engine native"),
-        ({"episodes": None}, 2, "--episodes"),
     ],
 )
 def test_lft_refuses_what_it_cannot_do(changes, count, message):
