@@ -36,7 +36,7 @@ OPTIONAL = ["least", "classes", "weights"]
 
 def task(path, model, head, count):
     images = open_image_set(path)
-    ways = min(WAYS, len(images.classes))
+    ways = min(getattr(model.head(head), "ways", WAYS), len(images.classes))
     episode = draw_episodes(images, ways, SHOTS, -(-count // ways), 1, seed=0)[0]
     support, queries = split_episodes(episode, SHOTS)
     classifier = fewshot_tf.Classifier.fit(images.subset(np.sort(support)), model=model, head=head)

@@ -65,20 +65,16 @@ def test_scores_and_relevance_match_pytorch(name):
 
     margins = scores[torch.arange(6), target] - scores.mean(1)
     relevance = head.relevance(state, queries, TARGET)
+    for part in relevance:
+        assert_close(np.reshape(part, (6, -1)).sum(1), margins)
     if name == "can":
-        for part in relevance:
-            assert_close(np.reshape(part, (6, -1)).sum(1), margins)
         attention = (net.on_query, net.on_prototype)
         for ours, theirs in zip(head.attention(state, queries), attention, strict=True):
             assert_close(ours[0], theirs, 1e-4)
-    elif name == "relationnet":
-        free = scores - net.w["relation_score/bias"]
-        start = (torch.nn.functional.one_hot(target, WAYS) - 1 / WAYS) * free
-        expected = net.explain(kept, start).unflatten(0, scores.shape).sum(1).chunk(2, 1)[1]
-        assert_close(relevance.query[0], expected.movedim(1, -1), floor=0)
-        assert_close(np.sum(relevance.support, (0, 2, 3, 4)), expected.sum((2, 3)), floor=0)
     else:
-        expected = given * torch.autograd.grad(margins.sum(), given)[0]
+        linear = (given * torch.autograd.grad(margins.sum(), given)[0]).flatten(1)
+        sizes = torch.nn.functional.normalize(given.flatten(1).abs(), p=1)
+        expected = (linear + (margins - linear.sum(1))[:, None] * sizes).view(given.shape)
         assert_close(relevance.query[0], expected.movedim(1, -1), floor=0)
     involved = np.abs(np.reshape(relevance.support, (6, 6, -1))).sum(-1) > 0
     np.testing.assert_array_equal(involved, np.argmax(LABELS, -1) == TARGET.numpy().T)

@@ -124,10 +124,15 @@ def margin_weights(labels: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
 def gradient_relevance(
     score: Callable[[tf.Tensor], tf.Tensor], state: State, queries: tf.Tensor, target: tf.Tensor
 ) -> Relevance:
+    """Gradient × input. What that leaves of the lead goes to the features by their size."""
+    weights, axes = margin_weights(state["labels"], target), list(range(2, queries.shape.rank))
     with tf.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch(queries)
         scores = score(queries)
-    query = queries * tape.gradient(scores, queries, margin_weights(state["labels"], target))
+    query = queries * tape.gradient(scores, queries, weights)
+    rest = tf.reduce_sum(scores * weights, -1) - tf.reduce_sum(query, axes)
+    rate = tf.math.divide_no_nan(rest, tf.reduce_sum(tf.abs(queries), axes))
+    query += tf.einsum("eq,eq...->eq...", rate, tf.abs(queries))
     return Relevance(query, share_among_support(query, state["support"], state["labels"], target))
 
 

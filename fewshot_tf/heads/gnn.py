@@ -9,7 +9,7 @@ from ..layers import serializable
 from ..rules import epsilon_rule, stabilise
 from .adjacency import EDGE_WIDTHS, LEAK, Adjacency, counted_norm, edges_of
 from .axes import as_batch, with_axes
-from .base import Relevance, State, Trace, gradient_relevance, without_absent_classes
+from .base import Relevance, State, Trace, without_absent_classes
 from .trained import (
     GUIDED_PASS,
     BatchModeHead,
@@ -91,11 +91,6 @@ class GNN(BatchModeHead):
         weighted = trace["features"] * emphasis(relevance)
         second = self._propagate(trace, weighted, GUIDED_PASS, [None] * LAYERS)
         return self._of_queries(second["outputs"])
-
-    def margin_relevance(self, state: State, queries: tf.Tensor, target: tf.Tensor) -> Relevance:
-        # A query's features decide its class through the edges, which the training rules hold
-        # constant. Gradient × input follows them.
-        return gradient_relevance(lambda x: self.trace(state, x)["scores"], state, queries, target)
 
     def odds_relevance(self, state: State, queries: tf.Tensor, target: tf.Tensor) -> Relevance:
         trace, supports = self.trace(state, queries), tf.shape(state["labels"])[1]

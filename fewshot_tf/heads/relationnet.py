@@ -11,7 +11,7 @@ from ..layers import BatchNorm, he_out, plain_uniform, serializable
 from ..linear_maps import Convolution
 from ..rules import divide, epsilon_rule, z_plus_rule
 from .axes import as_batch, with_axes
-from .base import Relevance, State, Trace, class_means, margin_weights, without_absent_classes
+from .base import Relevance, State, Trace, class_means, without_absent_classes
 from .refinement import refine_most_confident
 from .trained import (
     GUIDED_PASS,
@@ -126,16 +126,6 @@ class RelationNet(BatchModeHead):
     def guided_logits(self, trace: Trace, relevance: tf.Tensor) -> tf.Tensor:
         weighted = self.convolutions[0](self.pairs(trace) * emphasis(relevance))
         return tf.reshape(self._relate(weighted, GUIDED_PASS)["raw"], tf.shape(trace["scores"]))
-
-    def margin_relevance(self, state: State, queries: tf.Tensor, target: tf.Tensor) -> Relevance:
-        # Starting from the bias-free scores cancels the ε-rule's division by them, and its sign.
-        trace = self.trace(state, queries)
-        free = tf.reshape(trace["raw"] - self.last.bias, tf.shape(trace["scores"]))
-        ratio = self._ratio_by_class(trace, margin_weights(state["labels"], target) * free)
-        query = self._shares(queries, tf.reduce_sum(ratio, 2), QUERY)
-        prototypes = tf.gather(state["prototypes"], target, batch_dims=1)
-        channels, totals = (tf.reduce_sum(x, (2, 3), keepdims=True) for x in (query, prototypes))
-        return with_support(query, prototypes * divide(channels, totals), state, target)
 
     def odds_relevance(self, state: State, queries: tf.Tensor, target: tf.Tensor) -> Relevance:
         trace = self.trace(state, queries)

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from ..errors import FewShotError, require_known
 from ..layers import plain_uniform
-from .base import Head, Relevance, State, Trace, share_among_support
+from .base import Head, Relevance, State, Trace, gradient_relevance, share_among_support
 from .chunks import in_chunks
 
 TRAINING_OFFSET = 0.01
@@ -53,8 +53,12 @@ class TrainedHead(Head):
         return 1.0, 0.5 if one_shot else 1.0
 
     def margin_relevance(self, state: State, queries: tf.Tensor, target: tf.Tensor) -> Relevance:
-        """`relevance` for one chunk of queries."""
-        raise NotImplementedError
+        """`relevance` for one chunk of queries.
+
+        Gradient × input, because the training rules give every class nearly the same map: z⁺
+        ignores what speaks against a pair, and a GNN's edges are held constant.
+        """
+        return gradient_relevance(lambda x: self.trace(state, x)["scores"], state, queries, target)
 
     def odds_relevance(self, state: State, queries: tf.Tensor, target: tf.Tensor) -> Relevance:
         """`paper_relevance` for one chunk of queries."""
