@@ -29,7 +29,7 @@ def ours(folder: str) -> dict:
     from fewshot_tf.data.sources import open_image_set
     from fewshot_tf.training.batches import TrainingData
     from fewshot_tf.training.learners import build_learner
-    from fewshot_tf.training.train import starting_model
+    from fewshot_tf.training.start import starting_model
 
     import tensorflow as tf  # isort: skip (after the package, which turns oneDNN on)
 

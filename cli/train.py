@@ -56,6 +56,7 @@ def _default_folder(recipe: str, resume: bool) -> Path:
 @click.option("--engine", type=click.Choice(["native", "innvestigate"]), help="For --lrp.")
 @click.option("--protocol", type=click.Choice(["inductive", "paper"]))
 @click.option("--precision", type=click.Choice(["auto", "float32", "bfloat16"]))
+@click.option("--devices", type=click.IntRange(1), default=1, help="GPUs to share the episodes.")
 @click.option(
     "--set", "changes", multiple=True, metavar="KEY=VALUE", callback=_assignments,
     help="Any other setting, such as pretrain.epochs=30.",
@@ -69,6 +70,7 @@ def command(
     init: str | None,
     out: Path | None,
     resume: bool,
+    devices: int,
     changes: dict[str, Any],
     skip_bad: bool,
     overwrite: bool,
@@ -97,18 +99,22 @@ def command(
 
     load_tensorflow()
     from fewshot_tf.models import load_model
+    from fewshot_tf.training.team import choose_strategy
     from fewshot_tf.training.train import train, write_examples
 
+    strategy = choose_strategy(devices)
     start = None if init in (None, "none") else load_model(init)
     if init == "none":
         settings = replace(settings, pretrain=None)
     elif start and "backbone" not in overrides:
         settings = replace(settings, backbone=start.backbone_name)
     out = out or _default_folder(recipe, resume)
-    train(
+    written = train(
         settings, domains, out, validation=validation, init=start, support_from=target,
-        resume=resume, overwrite=overwrite,
+        resume=resume, overwrite=overwrite, strategy=strategy,
     )  # fmt: skip
+    if not written:
+        return
     remember_latest(out)
     click.echo(out)
     note(f"Next: {fstf('eval', '--model', out, '--data', 'digits' if target else 'DATA')}")

@@ -9,8 +9,9 @@ from .errors import FewShotError
 
 __version__ = "0.1.0"
 
-# TensorFlow reads this as it loads. Some AMD processors get oneDNN only when asked.
+# TensorFlow reads these as it loads. Some AMD processors get oneDNN only when asked.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 os.environ.setdefault("KERAS_BACKEND", "tensorflow")
 logging.getLogger(__name__).addHandler(logging.NullHandler())
 

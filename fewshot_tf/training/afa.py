@@ -16,7 +16,7 @@ from ..heads.trained import built, dense
 from ..layers import BatchNorm, serializable
 from .batches import Batch
 from .feature_wise import FeatureWise
-from .learner import Logs
+from .learner import Logs, share
 from .optimizers import Adam
 
 DISCRIMINATOR_WIDTH = 100
@@ -81,10 +81,9 @@ class AFA(FeatureWise):
     def train_step(self, batch: Batch) -> Logs:
         logs, gradients, of_theta = self.all_gradients(batch)
         self.descend(gradients)
-
-        def move_theta() -> None:
-            sign = tf.where(batch["progress"] < THETA_OPPOSES, 1.0, -1.0)
-            self.theta_optimizer.apply([sign * of_theta], [self.theta])
-
-        tf.cond(batch["progress"] >= THETA_LEARNS, move_theta, lambda: None)
+        # Until θ learns, its optimizer stays as new. Replicas cannot meet inside a `tf.cond`.
+        learns, steps = batch["progress"] >= THETA_LEARNS, self.theta_optimizer.iterations
+        sign = tf.where(batch["progress"] < THETA_OPPOSES, 1.0, -1.0)
+        self.theta_optimizer.apply([share(tf.where(learns, sign * of_theta, 0.0))], [self.theta])
+        steps.assign(tf.where(learns, steps, tf.zeros_like(steps)))
         return self.track(logs)

@@ -1,5 +1,6 @@
-"""Endless streams of training batches. Each is a pure function of (seed, worker, step)."""
+"""Endless streams of training batches. Each is a pure function of (seed, replica, step)."""
 
+import copy
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
@@ -20,6 +21,27 @@ DECODED_BYTES = 512 * 2**20
 SMALLEST_CROP_SIDE = 0.25  # of an image: large photographs are decoded finely enough for this
 
 
+class Pictures:
+    """Decoded images, of which at most `DECODED_BYTES` are kept."""
+
+    def __init__(self, domains: Sequence[ImageSet], view_size: int) -> None:
+        self.files = [(file, domain.white_level) for domain in domains for file in domain.files]
+        self.size = round(view_size / SMALLEST_CROP_SIDE / 2)
+        self._kept: dict[int, Image.Image] = {}
+        self._room = DECODED_BYTES
+
+    def __getitem__(self, index: int) -> Image.Image:
+        if index in self._kept:
+            return self._kept[index]
+        file, white_level = self.files[index]
+        picture = Image.fromarray(decode_file(file, size=self.size, white_level=white_level))
+        # Draws are uniform, so keeping the first images hits as often as any eviction rule.
+        if (cost := 4 * picture.width * picture.height) <= self._room:
+            self._kept[index] = picture
+            self._room -= cost
+        return picture
+
+
 class TrainingData:
     """One or more source domains. Class numbers run on from one domain to the next."""
 
@@ -28,24 +50,28 @@ class TrainingData:
         domains: Sequence[ImageSet],
         settings: Settings,
         preprocessing: Preprocessing,
-        worker: int = 0,
+        replicas: int = 1,
     ) -> None:
         self.domains, self.settings, self.preprocessing = domains, settings, preprocessing
-        self.worker = worker
-        self.files = [(file, domain.white_level) for domain in domains for file in domain.files]
+        self.replicas, self.replica = replicas, 0
+        self.pictures = Pictures(domains, preprocessing.size)
         self.starts = np.cumsum([0, *map(len, domains)])
         first_classes = np.cumsum([0, *(len(domain.classes) for domain in domains)])
         self.class_count = int(first_classes[-1])
         self.labels = np.concatenate([d.labels + first_classes[i] for i, d in enumerate(domains)])
-        self._decoded: dict[int, Image.Image] = {}
-        self._room = DECODED_BYTES
+
+    def for_replica(self, replica: int) -> "TrainingData":
+        """The same images, with that replica's random draws."""
+        other = copy.copy(self)
+        other.replica = replica
+        return other
 
     def steps_per_epoch(self, episodic: bool) -> int:
-        s, images = self.settings, len(self.files)
-        if not episodic:
-            return s.episodes or max(1, images // s.batch_size)
-        episodes = s.episodes or max(1, images // (s.ways * (s.shots + s.queries)))
-        return -(-episodes // s.episodes_per_step)
+        """The replicas share an epoch's episodes or batches."""
+        s = self.settings
+        size = s.ways * (s.shots + s.queries) if episodic else s.batch_size
+        count = s.episodes or max(1, len(self.labels) // size)
+        return -(-count // (self.replicas * (s.episodes_per_step if episodic else 1)))
 
     def episodes(
         self, first_step: int, stream: int = 0, domain_at: Callable[[int], int] | None = None
@@ -69,7 +95,7 @@ class TrainingData:
             ]
             support, queries = split_episodes(np.stack(chosen) + self.starts[domain], s.shots)
             indices = np.concatenate([support, queries], 1)
-            pictures = {index: self._picture(index) for index in indices.flat}
+            pictures = {index: self.pictures[index] for index in indices.flat}
             batch = {
                 "images": self._views(random, [pictures[i] for i in indices.flat], s.augmentation),
                 "support_labels": one_hot_labels(count, s.ways, s.shots),
@@ -92,18 +118,19 @@ class TrainingData:
 
     def labelled(self, first_step: int, stream: int = 0) -> tf.data.Dataset:
         """Shuffled passes over all images: images [B, H, W, 3], classes [B] and seed [2]."""
-        s, total = self.settings, len(self.files)
+        s, total = self.settings, len(self.labels)
         size = min(s.batch_size, total)
 
         @lru_cache(2)
         def order(sweep: int) -> np.ndarray:
-            return np.random.default_rng([s.seed, self.worker, stream, sweep, 1]).permutation(total)
+            random = np.random.default_rng([s.seed, self.replica, stream, sweep, 1])
+            return random.permutation(total)
 
         def draw(step: int, random: np.random.Generator) -> Batch:
             sweep, position = divmod(step, total // size)
             indices = order(sweep)[position * size : (position + 1) * size]
             return {
-                "images": self._views(random, [self._picture(i) for i in indices], s.augmentation),
+                "images": self._views(random, [self.pictures[i] for i in indices], s.augmentation),
                 "classes": self.labels[indices].astype(np.int32),
             }
 
@@ -111,18 +138,6 @@ class TrainingData:
             return {**batch, "images": self._render(batch["images"], s.augmentation, (-1,))}
 
         return self._stream(first_step, stream, draw, render)
-
-    def _picture(self, index: int) -> Image.Image:
-        if index in self._decoded:
-            return self._decoded[index]
-        file, white_level = self.files[index]
-        size = round(self.preprocessing.size / SMALLEST_CROP_SIDE / 2)
-        picture = Image.fromarray(decode_file(file, size=size, white_level=white_level))
-        # Draws are uniform, so keeping the first images hits as often as any eviction rule.
-        if (cost := 4 * picture.width * picture.height) <= self._room:
-            self._decoded[index] = picture
-            self._room -= cost
-        return picture
 
     def _views(
         self,
@@ -146,7 +161,7 @@ class TrainingData:
         render: Callable[[Batch], Batch],
     ) -> tf.data.Dataset:
         def sample(step: int) -> Batch:
-            random = np.random.default_rng([self.settings.seed, self.worker, stream, step])
+            random = np.random.default_rng([self.settings.seed, self.replica, stream, step])
             return {"seed": random.integers(2**31, size=2, dtype=np.int32), **draw(step, random)}
 
         example = sample(first_step)

@@ -44,6 +44,7 @@ class LDP(Episodic):
     """
 
     logged = ("loss", "accuracy", "classification", "self_image", "cross_image")
+    suits_xla = True
 
     def __init__(
         self,

@@ -1,5 +1,6 @@
 """What every learner is: a Keras model whose `train_step` minimises one objective."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -13,6 +14,7 @@ from ..settings import Settings
 from .batches import Batch, TrainingData
 
 Logs = dict[str, tf.Tensor]
+Steps = Iterator[dict[str, float]]  # each item takes a step, and is the epoch's means so far
 
 
 class Learner(keras.Model):
@@ -23,6 +25,7 @@ class Learner(keras.Model):
     """
 
     episodic: ClassVar[bool] = True
+    suits_xla: ClassVar[bool] = False  # on a GPU; on a CPU it is slower
     logged: ClassVar[tuple[str, ...]] = ("loss", "accuracy")
 
     def __init__(
@@ -67,8 +70,9 @@ class Learner(keras.Model):
 
     def descend(self, gradients: list[tf.Tensor]) -> None:
         """One step of the optimizer."""
+        decay = self.weight_decay
         self.optimizer.apply_gradients(
-            (gradient + self.weight_decay * variable if self.weight_decay else gradient, variable)
+            (share(gradient + decay * variable if decay else gradient), variable)
             for gradient, variable in zip(gradients, self.trainable_variables, strict=True)
             if gradient is not None
         )
@@ -106,6 +110,12 @@ class Learner(keras.Model):
         if not parts["head"].built:  # Keras would wait, but constructors read `feature_shape`
             parts["head"].build_from_config(config["head"]["build_config"])
         return cls(**{**config, **parts})
+
+
+def share(gradient: tf.Tensor) -> tf.Tensor:
+    """This replica's part of the mean gradient: optimizers add up those of all replicas."""
+    replicas = tf.distribute.get_strategy().num_replicas_in_sync
+    return gradient / replicas if replicas > 1 else gradient
 
 
 def features_of(

@@ -18,6 +18,7 @@ from .ata import ATA
 from .episodic import Episodic
 from .feature_wise import FeatureWise
 from .guided import Guided, require_guidable
+from .hardware import has_gpu
 from .ldp import LDP
 from .learner import Learner
 from .lft import LFT
@@ -114,6 +115,7 @@ def build_learner(settings: Settings, start: Model, classes: int, total_steps: i
     if start.trained_head:
         head.set_weights(start.trained_head.get_weights())
     learner = learner_class(settings)(backbone, head, classes, **learner_options(settings))
-    learner.compile(build_optimizer(settings.optimizer, total_steps), jit_compile=False)
+    compiled = learner.suits_xla and has_gpu()
+    learner.compile(build_optimizer(settings.optimizer, total_steps), jit_compile=compiled)
     learner.optimizer.build(learner.trainable_variables)
     return learner

@@ -17,7 +17,7 @@ from ..layers import serializable
 from ..settings import Settings
 from .batches import Batch, TrainingData
 from .feature_wise import FeatureWise
-from .learner import Logs
+from .learner import Logs, share
 from .optimizers import Adam
 
 AUXILIARY_WIDTH = 512
@@ -86,7 +86,7 @@ class LFT(FeatureWise):
             extra = {"unseen": unseen, "auxiliary": auxiliary}
             return {**seen, **extra, "auxiliary_weight": AUXILIARY_DECAY**decays}
 
-        first = TrainingData(data.domains[:1], s, data.preprocessing, data.worker)
+        first = TrainingData(data.domains[:1], s, data.preprocessing).for_replica(data.replica)
         streams = (episodes(SEEN), episodes(UNSEEN), first.labelled(first_step, AUXILIARY))
         return tf.data.Dataset.zip(*streams, tf.data.Dataset.counter(first_step)).map(joined)
 
@@ -127,5 +127,5 @@ class LFT(FeatureWise):
     def train_step(self, batch: Batch) -> Logs:
         logs, gradients, of_theta = self.all_gradients(batch)
         self.descend(gradients)
-        self.theta_optimizer.apply([of_theta + THETA_DECAY * self.theta], [self.theta])
+        self.theta_optimizer.apply([share(of_theta + THETA_DECAY * self.theta)], [self.theta])
         return self.track(logs)

@@ -14,9 +14,8 @@ from ..errors import FewShotError
 from ..explain.innvestigate.process import WORKER
 from ..settings import Settings
 from ..storage import staged
-from .batches import TrainingData
 from .curves import draw_curves
-from .learner import Learner
+from .learner import Learner, Steps
 from .run_folder import History, RunFolder
 
 STEPS_BEFORE_ESTIMATE = 5
@@ -41,7 +40,7 @@ def load_checkpoint(learner: Learner, run: RunFolder, epoch: int) -> None:
 
 def run_epochs(
     learner: Learner,
-    data: TrainingData,
+    training: Steps,
     settings: Settings,
     steps: int,
     run: RunFolder,
@@ -54,17 +53,14 @@ def run_epochs(
         log.info("Resuming %s after epoch %d", run.path, done)
     if done >= settings.epochs:
         return history
-    batches = iter(learner.batches(data, done * steps))
-    train_step = tf.function(learner.train_step)
     board = tf.summary.create_file_writer(str(run.path / "logs"))
     remaining = (settings.epochs - done) * steps
     clock: list[float] = []
     with progress.task(f"Training {run.path}", remaining) as advance, WORKER.plain_errors():
         for epoch in range(done + 1, settings.epochs + 1):
-            learner.reset_metrics()
             started = time.perf_counter()
             for _ in range(steps):
-                logs = {name: float(value) for name, value in train_step(next(batches)).items()}
+                logs = next(training)
                 if not math.isfinite(logs["loss"]):
                     raise _diverged(run, epoch)
                 advance(1)

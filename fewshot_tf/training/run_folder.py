@@ -92,6 +92,12 @@ class RunFolder:
                 shutil.rmtree(path)
             path.unlink(missing_ok=True)
 
+    def precision(self) -> str | None:
+        """That of the run which is here, if any."""
+        manifest = self.path / RUN_MANIFEST
+        stored = read_manifest(manifest) if manifest.is_file() else {}
+        return stored.get("settings", {}).get("precision")
+
     def checkpoint(self, epoch: int) -> Path:
         return self.path / "checkpoints" / f"epoch-{epoch:04}.weights.h5"
 

@@ -22,6 +22,7 @@ class Supervised(Learner):
     """
 
     episodic = False
+    suits_xla = True
 
     def __init__(
         self, backbone: keras.Model, head: Head, classes: int, cosine: bool = False, **kwargs: Any

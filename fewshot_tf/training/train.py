@@ -1,33 +1,37 @@
 """From a recipe and data to a finished run, pre-training first where the method needs it."""
 
+import json
 import logging
+import zlib
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
-import keras
 import numpy as np
+import tensorflow as tf
 
-from ..backbones import build_backbone
 from ..backbones.vit import PATCH, has_patches
 from ..classifier import Classifier
 from ..data.decoding import decode_file, encode_png
-from ..data.episodes import draw_episodes, episode_shortage
+from ..data.episodes import draw_episodes
 from ..data.images import ImageSet
-from ..data.preprocessing import Preprocessing
 from ..embedding import Embedder
-from ..errors import FewShotError, command
+from ..errors import FewShotError
 from ..evaluation.episodic import accuracies
 from ..evaluation.intervals import mean_interval
-from ..heads import Head, build_head, head_name
 from ..heads.tuning import TuningHead
 from ..models import Model, load_model
 from ..settings import Settings
 from ..storage import staged
 from .batches import TrainingData
-from .learners import build_learner, check_learner, head_options, learner_class
+from .hardware import quickest_precision
+from .learner import Learner, Steps
+from .learners import build_learner, learner_class
 from .loop import best_epoch, load_checkpoint, run_epochs
 from .run_folder import RunFolder, fingerprint
+from .start import check_head, check_stage, starting_model
+from .team import Team
 
 KEPT_SHOTS = 5
 log = logging.getLogger(__name__)
@@ -43,78 +47,114 @@ def train(
     support_from: ImageSet | None = None,
     resume: bool = False,
     overwrite: bool = False,
-) -> Path:
+    strategy: tf.distribute.Strategy | None = None,
+) -> Path | None:
     """Train on checked image sets. `init` takes the place of `settings.pretrain`.
 
     The run keeps a few images of each class of `support_from`, else of `validation`, else of
-    the first domain, so that it can predict at once.
+    the first domain, so that it can predict at once. Under a `strategy` with several workers
+    only the chief reads and writes `out`, and the others return None.
     """
+    team, run = Team(strategy), RunFolder(out)
     if init is not None:
         settings = replace(settings, pretrain=None)
         if overwrite and Path(init.name).resolve().is_relative_to(out.resolve()):
             raise FewShotError(f"--overwrite would delete {init.name}: choose another --out")
     kept = support_from or validation or domains[0]
-    for stage in filter(None, (settings, settings.pretrain)):
-        _check(stage, domains, validation)
+    for stage in _stages(settings):
+        check_stage(stage, domains, validation, team.size)
         if overwrite or settings.pretrain:  # what building refuses must not cost a run
             build_learner(stage, starting_model(stage, init, out), classes=2, total_steps=1)
     model = starting_model(settings, init, out)
-    _check_head(model, settings, init, kept)
+    check_head(model, settings, init, kept)
     settings = _with_whole_patches(settings, model)
-    identity = {
-        "settings": asdict(settings),
-        "data": [fingerprint(domain) for domain in domains],
-        "validation": validation and fingerprint(validation),
+    with team.plain_errors():
+        settings = _with_precision(settings, team, run if resume else None)
+        if team.is_chief:
+            _lead(Job(domains, validation, kept, team), settings, init, run, resume, overwrite)
+            team.from_chief([0, 0])
+            return out
+        _follow(Job(domains, validation, kept, team), settings, init)
+    return None
+
+
+@dataclass(frozen=True)
+class Job:
+    """What both stages of a run share."""
+
+    domains: Sequence[ImageSet]
+    validation: ImageSet | None
+    kept: ImageSet
+    team: Team
+
+    def identity(self, settings: Settings) -> dict[str, Any]:
+        data = [fingerprint(domain) for domain in self.domains]
+        return {"settings": asdict(settings), "data": data, "replicas": self.team.size}
+
+    def key(self, settings: Settings) -> int:
+        """By which workers know that they mean the same stage. Never 0."""
+        return 1 + zlib.crc32(json.dumps(self.identity(settings), sort_keys=True).encode())
+
+    def prepared(self, settings: Settings, model: Model, done: int) -> tuple[Learner, Steps, int]:
+        """The learner, its steps after `done` epochs, and how many make an epoch."""
+        data = TrainingData(self.domains, settings, model.preprocessing, self.team.size)
+        steps = data.steps_per_epoch(learner_class(settings).episodic)
+        with self.team.scope():
+            learner = build_learner(settings, model, data.class_count, steps * settings.epochs)
+        return learner, self.team.steps(learner, data, done * steps), steps
+
+
+def _stages(settings: Settings) -> list[Settings]:
+    return [stage for stage in (settings, settings.pretrain) if stage]
+
+
+def _lead(
+    job: Job, settings: Settings, init: Model | None, run: RunFolder, resume: bool, overwrite: bool
+) -> None:
+    identity = job.identity(settings) | {
+        "validation": job.validation and fingerprint(job.validation),
         "init": init and init.backbone_digest(),
     }
-    run = RunFolder(out)
     with run.opened(identity, resume=resume, overwrite=overwrite):
         if run.model.is_dir():
-            log.info("%s has already finished", out)
-            return out
+            log.info("%s has already finished", run.path)
+            return
         if settings.pretrain:
             log.info("First pre-training; %d epochs of episodes follow it", settings.epochs)
-            first = train(
-                settings.pretrain,
-                domains,
-                out / "pretrain",
-                validation=validation,
-                support_from=support_from,
-                resume=True,
-            )
-            model = starting_model(settings, load_model(first), out)
-        _optimise(model, settings, domains, validation, run)
-        trained_on = [domain.name for domain in domains]
-        model = replace(model, about={**model.about, "trained_on": trained_on})
-        _publish(model, kept, run)
-    return out
+            first = RunFolder(run.path / "pretrain")
+            _lead(job, settings.pretrain, None, first, resume=True, overwrite=False)
+            init = load_model(first.path)
+        model = starting_model(settings, init, run.path)
+        _optimise(job, model, settings, run)
+        trained_on = [domain.name for domain in job.domains]
+        _publish(replace(model, about={**model.about, "trained_on": trained_on}), job.kept, run)
 
 
-def _check(settings: Settings, domains: Sequence[ImageSet], validation: ImageSet | None) -> None:
-    check_learner(settings, len(domains))
-    if settings.pretrain and settings.pretrain.backbone != settings.backbone:
-        raise FewShotError("both stages need the same backbone: set it with --backbone alone")
-    episode = (settings.ways, settings.shots, settings.queries)
-    for domain in domains:
-        if len(domain.classes) < 2:
-            raise FewShotError(f"{domain.name} has one class: training needs at least two")
-        if learner_class(settings).episodic and (shortage := episode_shortage(domain, *episode)):
-            raise FewShotError(
-                f"{shortage}; a few images of each class need no training, only "
-                f"`{command('fit', domain.name, '--out', 'classifier')}`"
-            )
-    if validation and (shortage := episode_shortage(validation, *episode)):
-        raise FewShotError(f"{shortage}; choose another --val, or leave it out")
+def _follow(job: Job, settings: Settings, init: Model | None) -> None:
+    """Take the steps that the chief announces, from its weights."""
+    stages = {job.key(stage): stage for stage in _stages(settings)}
+    while True:
+        key, done = map(int, job.team.from_chief([0, 0]))
+        if not key:
+            return
+        if key not in stages:
+            raise FewShotError("the chief has other settings or data: give all workers the same")
+        log.info("Training with the chief, from epoch %d", done + 1)
+        _, training, _ = job.prepared(stages[key], starting_model(stages[key], init, ""), done)
+        for _ in training:
+            pass
 
 
-def _check_head(model: Model, settings: Settings, init: Model | None, kept: ImageSet) -> None:
-    head = model.head()
-    if len(kept.classes) < getattr(head, "ways", 0):
-        raise FewShotError(f"{kept.name} has fewer than {head.ways} classes: lower --ways")
-    if head.needs_training and not settings.epochs and not _inherits(head, init):
-        raise FewShotError(f"the {head_name(head)} head would stay untrained: raise --epochs")
-    if head.needs_training and init and init.trained_head and not _inherits(head, init):
-        log.info("The %s head starts from random weights", head_name(head))
+def _with_precision(settings: Settings, team: Team, resumed: RunFolder | None) -> Settings:
+    """`auto` is decided once for a run, by the chief's hardware."""
+    stored = resumed.precision() if resumed and team.is_chief else None
+    [half] = team.from_chief([(stored or quickest_precision()) == "bfloat16"])
+
+    def decided(stage: Settings) -> Settings:
+        chosen = replace(stage, precision="bfloat16" if half else "float32")
+        return chosen if stage.precision == "auto" else stage
+
+    return replace(decided(settings), pretrain=settings.pretrain and decided(settings.pretrain))
 
 
 def _with_whole_patches(settings: Settings, model: Model) -> Settings:
@@ -126,63 +166,19 @@ def _with_whole_patches(settings: Settings, model: Model) -> Settings:
     return replace(settings, local_crops=replace(crops, scale=side / size))
 
 
-def starting_model(settings: Settings, init: Model | None, out: str | Path) -> Model:
-    """The run's model in float32, before training."""
-    if init and init.backbone_name != settings.backbone:
-        raise FewShotError(
-            f"{init.name} is a {init.backbone_name}, not a {settings.backbone}: "
-            "leave out --backbone, or choose another --init"
-        )
-    keras.utils.set_random_seed(settings.seed)
-    backbone = build_backbone(settings.backbone)
-    preprocessing = replace(
-        init.preprocessing if init else Preprocessing(settings.image_size),
-        size=settings.image_size,
-        interpolation=settings.interpolation,
-        margin=settings.margin,
-    )
-    name = settings.head["name"]
-    head = build_head(name, backbone, settings.image_size, **head_options(settings))
-    head.require_ways(settings.ways)
-    if init:
-        backbone.set_weights(init.backbone.get_weights())
-        if init.trained_head and _inherits(head, init):
-            head.set_weights(init.trained_head.get_weights())
-    default = settings.test_head or name
-    about = init.about if init else {}
-    model = Model(str(out), settings.backbone, backbone, preprocessing, default, head, about)
-    model.head()  # an unknown test head is refused now, not after training
-    return model
-
-
-def _inherits(head: Head, init: Model | None) -> bool:
-    """Whether the weights of the initial model's head fit this one."""
-    earlier = init.trained_head if init else None
-    if earlier is None or type(earlier) is not type(head):
-        return False
-    return [w.shape for w in earlier.weights] == [w.shape for w in head.weights]
-
-
-def _optimise(
-    model: Model,
-    settings: Settings,
-    domains: Sequence[ImageSet],
-    validation: ImageSet | None,
-    run: RunFolder,
-) -> None:
+def _optimise(job: Job, model: Model, settings: Settings, run: RunFolder) -> None:
     """Leave the selected epoch's weights in `model`."""
-    data = TrainingData(domains, settings, model.preprocessing)
-    steps = data.steps_per_epoch(learner_class(settings).episodic)
-    learner = build_learner(settings, model, data.class_count, steps * settings.epochs)
+    job.team.from_chief([job.key(settings), done := len(run.read_history())])
+    learner, training, steps = job.prepared(settings, model, done)
 
     def validate() -> dict[str, float]:
-        if validation is None:
+        if job.validation is None:
             return {}
         learner.copy_into(model)
-        accuracy, ci95 = mean_interval(validation_accuracies(model, settings, validation))
+        accuracy, ci95 = mean_interval(validation_accuracies(model, settings, job.validation))
         return {"val_accuracy": accuracy, "val_ci95": ci95}
 
-    history = run_epochs(learner, data, settings, steps, run, validate)
+    history = run_epochs(learner, training, settings, steps, run, validate)
     if settings.select == "best" and (best := best_epoch(history)) != len(history):
         log.info("Keeping epoch %d, the best on the validation data", best)
         load_checkpoint(learner, run, best)
