@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
+DATA ?= ../shared/data
 export FSTF_INNVESTIGATE_ENV ?= $(CURDIR)/.venv/innvestigate
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint check-wheel check-git bench
 
 install: .venv/.installed
 
@@ -35,3 +36,10 @@ lint: .venv/.installed-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+check-wheel check-git: check-%: install
+	tests/check_installation.sh $*
+
+bench: .venv/.installed-test .venv/.installed-bench
+	@$(BIN)/fstf setup innvestigate >/dev/null
+	@$(BIN)/python benchmarks/ratios.py $(DATA)

@@ -1,9 +1,9 @@
 """The cost of explanation-guided training: each head's step with and without --lrp.
 
-    python benchmarks/guided_step.py [--precision bfloat16] [--heads gnn can]
+    python benchmarks/guided_step.py [--precisions float32] [--heads gnn can]
 
 A step is one episode of the head's recipe on random pixels, without loading data. PyTorch runs
-the tests' direct version of the guided step, in float32.
+the tests' direct version of the step, in float32.
 """
 
 import argparse
@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from harness import main, measure, median_seconds
+from harness import main, measure, median_seconds, remark, report
 
 from fewshot_tf.zoo import resolve_recipe
 
@@ -43,7 +43,7 @@ def ours(head: str, changes: dict, repeats: int) -> dict:
     import tensorflow as tf
 
     step, batch = tf.function(learner.train_step), tf.nest.map_structure(tf.constant, batch)
-    return {"seconds": median_seconds(lambda: float(step(batch)["loss"]), repeats, warm_up=2)}
+    return {"seconds": median_seconds(lambda: float(step(batch)["loss"]), repeats)}
 
 
 def pytorch(head: str, changes: dict, repeats: int) -> dict:
@@ -69,7 +69,7 @@ def pytorch(head: str, changes: dict, repeats: int) -> dict:
 
     def step() -> None:
         optimizer.zero_grad()
-        guided_torch.episode(net, backbone(images), batch, lrp=True)[2].backward()
+        guided_torch.episode(net, backbone(images), batch, lrp=changes["lrp"])[2].backward()
         optimizer.step()
 
     return {"seconds": median_seconds(step, repeats)}
@@ -78,25 +78,30 @@ def pytorch(head: str, changes: dict, repeats: int) -> dict:
 def benchmark() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--heads", nargs="+", choices=RECIPES, default=list(RECIPES))
-    parser.add_argument("--precision", choices=["float32", "bfloat16"], default="float32")
+    parser.add_argument("--precisions", nargs="+", default=["float32"], help="of our side")
     parser.add_argument("--protocol", choices=["inductive", "paper"], default="inductive")
     parser.add_argument("--image-size", type=int, help="in place of the recipe's")
     parser.add_argument("--queries", type=int, help="likewise")
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=2)
     options = vars(parser.parse_args())
-    heads, repeats = options.pop("heads"), options.pop("repeats")
-    print("| Head | Plain | Guided | Guided / plain | PyTorch, guided | PyTorch / ours |")
-    print("| --- " * 6 + "|")
+    heads, repeats, precisions = (options.pop(key) for key in ("heads", "repeats", "precisions"))
     for head in heads:
         changes = {key: value for key, value in options.items() if value is not None}
         if head == "can":  # it has no batch mode
             changes["protocol"] = "inductive"
-        plain, guided, peer = (
-            measure(side, head=head, changes={**changes, "lrp": lrp}, repeats=repeats)["seconds"]
-            for side, lrp in ((ours, False), (ours, True), (pytorch, True))
-        )
-        cells = (f"{plain:.3g} s", f"{guided:.3g} s", f"{guided / plain:.2f}×", f"{peer:.3g} s")
-        print(f"| {head} | {' | '.join(cells)} | {peer / guided:.2f}× |", flush=True)
+        times = {}
+        for lrp in (False, True):
+            task = {"head": head, "repeats": repeats}
+            theirs = measure(pytorch, changes={**changes, "lrp": lrp}, **task)["seconds"]
+            for precision in precisions:
+                mine = measure(
+                    ours, changes={**changes, "lrp": lrp, "precision": precision}, **task
+                )
+                times[lrp, precision] = mine["seconds"]
+                work = f"`{head}{' --lrp' * lrp}` step, {precision}"
+                report(work, mine["seconds"], "plain PyTorch, float32", theirs)
+        cost = times[True, precisions[0]] / times[False, precisions[0]]
+        remark(f"{head}: the guided step takes {cost:.2f} times the plain one")
 
 
 if __name__ == "__main__":

@@ -5,8 +5,6 @@ calls `measure(function, **arguments)` to get one function's figures from a fres
 """
 
 import json
-import os
-import platform
 import resource
 import statistics
 import subprocess
@@ -45,6 +43,18 @@ def report(work: str, ours: float, peer: str, theirs: float) -> None:
     print(f"| {work} | {ours:.4g} s | {peer} | {theirs:.4g} s | {theirs / ours:.2f}× |", flush=True)
 
 
+def remark(text: str) -> None:
+    """Beside the table, which has standard output to itself."""
+    print(text, file=sys.stderr, flush=True)
+
+
+def seconds_of(*line: object, **options: Any) -> float:
+    """From a command's start to its end."""
+    started = time.perf_counter()
+    subprocess.run([*map(str, line)], check=True, capture_output=True, **options)
+    return time.perf_counter() - started
+
+
 def main(benchmark: Callable[[], None]) -> None:
     """Run the benchmark, or the one side that `measure` asked this process for."""
     if sys.argv[1:2] == [SIDE_FLAG]:
@@ -52,5 +62,4 @@ def main(benchmark: Callable[[], None]) -> None:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
         print(json.dumps({**figures, "peak_gb": peak}))
     else:
-        print(f"{platform.machine()}, {os.cpu_count()} cores", file=sys.stderr)
         benchmark()

@@ -12,7 +12,7 @@ import os
 import time
 
 import numpy as np
-from harness import main, measure, median_seconds, report
+from harness import main, measure, median_seconds, remark, report
 
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # for iNNvestigate as for us
 BATCHES, CLASSES = (1, 8), 5
@@ -121,7 +121,7 @@ def benchmark():
             report(f"Warm heatmaps, batch of {batch}", mine[batch], peer, theirs[batch])
         report("Process start to first heatmap", mine["first"], peer, theirs["first"])
         gap = np.abs(np.subtract(mine["heatmap"], theirs["heatmap"])).max()
-        print(f"{peer} differs by {gap / np.abs(mine['heatmap']).max():.1e} of the largest value")
+        remark(f"{peer} differs by {gap / np.abs(mine['heatmap']).max():.1e} of the largest value")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""One LDP-net episode at the paper's size, in float32, data loading included.
+"""One LDP-net episode at the paper's size, data loading included.
 
 Usage: ldp_episode.py CLASSES.zip
 """
@@ -9,9 +9,9 @@ import time
 import zipfile
 from collections.abc import Callable
 
-from harness import main, measure, report
+from harness import main, measure, remark, report
 
-WARM_UP, EPISODES = 2, 6
+WARM_UP, EPISODES = 2, 4
 
 
 def mean_seconds(episode: Callable[[], object]) -> dict:
@@ -24,7 +24,7 @@ def mean_seconds(episode: Callable[[], object]) -> dict:
     return {"seconds": (time.perf_counter() - started) / EPISODES}
 
 
-def ours(folder: str) -> dict:
+def ours(folder: str, precision: str) -> dict:
     from fewshot_tf import zoo
     from fewshot_tf.data.sources import open_image_set
     from fewshot_tf.training.batches import TrainingData
@@ -33,7 +33,7 @@ def ours(folder: str) -> dict:
 
     import tensorflow as tf  # isort: skip (after the package, which turns oneDNN on)
 
-    settings = zoo.resolve_recipe("ldpnet", {"precision": "float32"})
+    settings = zoo.resolve_recipe("ldpnet", {"precision": precision})
     model = starting_model(settings, None, "benchmark")
     data = TrainingData([open_image_set(folder)], settings, model.preprocessing)
     learner = build_learner(settings, model, data.class_count, WARM_UP + EPISODES)
@@ -41,22 +41,25 @@ def ours(folder: str) -> dict:
     return mean_seconds(lambda: float(step(next(batches))["loss"]))
 
 
-def pytorch(folder: str) -> dict:
+def pytorch(folder: str, precision: str, tuned: bool) -> dict:
+    """Tuned means channels-last."""
     import copy
     import random
 
     import pytorch_peer
     import torch
 
-    student = pytorch_peer.resnet10()
+    layout = torch.channels_last if tuned else torch.contiguous_format
+    student = pytorch_peer.resnet10().to(memory_format=layout)
     teacher, optimizer = copy.deepcopy(student), torch.optim.Adam(student.parameters())
     batches, truth = pytorch_peer.loader(folder, True), torch.arange(5).repeat_interleave(15)
 
     def episode() -> float:
-        views, crops = next(batches)
-        features = student(views).view(5, 20, -1)
-        with torch.no_grad():
-            local = teacher(crops)
+        views, crops = (part.contiguous(memory_format=layout) for part in next(batches))
+        with torch.autocast("cpu", torch.bfloat16, enabled=precision == "bfloat16"):
+            features = student(views).float().view(5, 20, -1)
+            with torch.no_grad():
+                local = teacher(crops).float()
         prototypes = features[:, :5].mean(1)
         whole, local = (
             (-((points[:, None] - prototypes) ** 2).sum(-1)).log_softmax(-1)
@@ -77,14 +80,23 @@ def pytorch(folder: str) -> dict:
     return mean_seconds(episode)
 
 
+def hardware() -> dict:
+    from fewshot_tf.training.hardware import quickest_precision
+
+    return {"precision": quickest_precision()}
+
+
 def benchmark() -> None:
     with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(sys.argv[1]) as archive:
         archive.extractall(folder)
-        mine, theirs = measure(ours, folder=folder), measure(pytorch, folder=folder)
-    report("LDP episode", mine["seconds"], "plain PyTorch", theirs["seconds"])
-    print(
-        f"Peak memory: {mine['peak_gb']:.2f} GB; PyTorch's main process {theirs['peak_gb']:.2f} GB"
-    )
+        plain = measure(pytorch, folder=folder, precision="float32", tuned=False)
+        for precision in dict.fromkeys(("float32", measure(hardware)["precision"])):
+            mine = measure(ours, folder=folder, precision=precision)
+            tuned = measure(pytorch, folder=folder, precision=precision, tuned=True)
+            work = f"LDP episode, {precision}"
+            report(work, mine["seconds"], "plain PyTorch, float32", plain["seconds"])
+            report(work, mine["seconds"], f"channels-last PyTorch, {precision}", tuned["seconds"])
+            remark(f"{work}: peak memory {mine['peak_gb']:.2f} GB")
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from harness import main, measure, median_seconds, report
+from harness import main, measure, median_seconds, remark, report
 
 BATCHES = (1, 32)
 WAYS = SHOTS = 5
@@ -95,7 +95,7 @@ def benchmark():
         )
     for work in (name for name in ours if "batch" in name):
         report(f"Export: {work}", ours[work], "in process", theirs[work])
-    print(f"Writing and checking the export took {written['export']:.1f} s.")
+    remark(f"Writing and checking the export took {written['export']:.1f} s.")
 
 
 if __name__ == "__main__":

@@ -9,17 +9,18 @@ import click
 from fewshot_tf.comparison.entries import parse_entries
 
 from .common import checked_data, episode_options, overwrite_option, skip_bad_option
+from .completion import MODEL, OUTPUT
 from .terminal import load_tensorflow, note, print_table, printable
 
 
 @click.command("benchmark")
 @click.option(
-    "--model", "models", multiple=True, required=True, metavar="[LABEL=]MODEL",
+    "--model", "models", type=MODEL, multiple=True, required=True, metavar="[LABEL=]MODEL",
     help="A row; repeat it. Runs with one label each serve the shots that they were trained for.",
 )  # fmt: skip
 @episode_options
 @click.option("--transductive", is_flag=True, help="Add a transductive row where a head has one.")
-@click.option("--out", type=Path, required=True, metavar="DIR")
+@click.option("--out", type=OUTPUT, required=True, metavar="DIR")
 @skip_bad_option
 @overwrite_option
 def command(

@@ -10,6 +10,7 @@ import click
 from fewshot_tf.errors import command
 from fewshot_tf.locations import RUN_MANIFEST, latest_model, model_folder
 
+from .completion import INPUT, MODEL
 from .terminal import load_tensorflow, note, printable
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ NAMED_CLASSES = 12
 
 model_option = click.option(
     "--model",
+    type=MODEL,
     metavar="MODEL",
     help="A fitted classifier or a run.  [default: the newest made from this directory]",
 )
@@ -43,8 +45,15 @@ def episode_options(function: Callable[..., None]) -> Callable[..., None]:
         option("--shots", default="1,5", metavar="K,...", callback=_counts),
         option("--ways", type=click.IntRange(2), default=5),
         option("--head", metavar="NAME", help="[default: the model's own]"),
-        click.argument("more_data", nargs=-1, metavar=""),
-        option("--data", multiple=True, required=True, metavar="DATA...", help="Target domains."),
+        click.argument("more_data", type=INPUT, nargs=-1, metavar=""),
+        option(
+            "--data",
+            type=INPUT,
+            multiple=True,
+            required=True,
+            metavar="DATA...",
+            help="Target domains.",
+        ),
     ):
         function = decorate(function)
     return function

@@ -12,6 +12,7 @@ from fewshot_tf.locations import MANIFEST, model_folder
 from fewshot_tf.storage import read_manifest
 
 from .common import checked_data, chosen_model, episode_options, skip_bad_option
+from .completion import MODEL
 from .terminal import load_tensorflow, print_table
 
 if TYPE_CHECKING:
@@ -38,7 +39,14 @@ def _is_fitted(model: str) -> bool:
 
 
 @click.command("eval")
-@click.option("--model", "models", multiple=True, metavar="MODEL", help="Repeat to compare models.")
+@click.option(
+    "--model",
+    "models",
+    type=MODEL,
+    multiple=True,
+    metavar="MODEL",
+    help="Repeat to compare models.",
+)
 @episode_options
 @click.option("--image-size", type=click.IntRange(16, 4096), metavar="PX")
 @click.option("--transductive", is_flag=True, help="Refine with the queries' pseudo-labels.")

@@ -24,6 +24,7 @@ from .common import (
     prediction_line,
     skip_bad_option,
 )
+from .completion import INPUT, MODEL, OUTPUT
 from .terminal import load_tensorflow, note, printable
 
 if TYPE_CHECKING:
@@ -43,13 +44,18 @@ class _SeveralImages(click.Command):
 
 
 @click.command("explain", cls=_SeveralImages)
-@click.option("--image", "images", multiple=True, required=True, metavar="FILE_OR_FOLDER...")
+@click.option(
+    "--image", "images", type=INPUT, multiple=True, required=True, metavar="FILE_OR_FOLDER..."
+)
 @click.option(
     "--model",
+    type=MODEL,
     metavar="MODEL",
     help="A classifier, a run, a zoo model or FILE.keras.  [default: the newest made here]",
 )
-@click.option("--support", metavar="DATA", help="Examples of each class, in place of the model's.")
+@click.option(
+    "--support", type=INPUT, metavar="DATA", help="Examples of each class, in place of the model's."
+)
 @click.option("--head", metavar="NAME", help="With --support.  [default: the model's own]")
 @click.option("--class", "target", metavar="NAME", help="[default: the predicted class]")
 @click.option("--method", type=click.Choice(outputs.METHODS), default="lrp", show_default=True)
@@ -57,7 +63,7 @@ class _SeveralImages(click.Command):
 @click.option("--composite", metavar="NAME", help="LRP's rules, such as paper or epsilon-plus.")
 @click.option(
     "--out",
-    type=Path,
+    type=OUTPUT,
     metavar="FILE",
     help="One .png, .html or .npz for all images.  [default: <stem>.explain.png for each]",
 )

@@ -10,6 +10,7 @@ from fewshot_tf.errors import command as fstf
 from fewshot_tf.locations import DEFAULT_MODEL, model_folder, remember_latest, require_writable
 
 from .common import checked_data, overwrite_option, skip_bad_option
+from .completion import INPUT, MODEL, OUTPUT
 from .terminal import load_tensorflow, note, printable
 
 if TYPE_CHECKING:
@@ -53,10 +54,12 @@ def _findings(review: "Review", tuned: bool) -> Iterator[str]:
 
 
 @click.command("fit")
-@click.argument("data")
-@click.option("--model", default=DEFAULT_MODEL, show_default=True, help="A zoo model or a run.")
+@click.argument("data", type=INPUT)
+@click.option(
+    "--model", type=MODEL, default=DEFAULT_MODEL, show_default=True, help="A zoo model or a run."
+)
 @click.option("--head", metavar="NAME", help="[default: the model's own]")
-@click.option("--out", type=Path, required=True, metavar="DIR")
+@click.option("--out", type=OUTPUT, required=True, metavar="DIR")
 @skip_bad_option
 @overwrite_option
 def command(

@@ -9,13 +9,19 @@ from fewshot_tf.locations import require_writable
 from fewshot_tf.storage import staged
 
 from .common import checked_data, overwrite_option, skip_bad_option
+from .completion import INPUT, OUTPUT
 from .terminal import load_tensorflow, note, printable
 
 
 @click.command("import")
 @click.argument("checkpoint", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option("--out", type=Path, required=True, metavar="DIR")
-@click.option("--calibrate", metavar="DATA", help="Source images, for a head's running statistics.")
+@click.option("--out", type=OUTPUT, required=True, metavar="DIR")
+@click.option(
+    "--calibrate",
+    type=INPUT,
+    metavar="DATA",
+    help="Source images, for a head's running statistics.",
+)
 @click.option(
     "--shots", type=click.IntRange(1), default=5, help="That it was trained for.  [default: 5]"
 )

@@ -10,13 +10,20 @@ from fewshot_tf.locations import model_folder
 from fewshot_tf.storage import staged
 
 from .common import checked_data, overwrite_option, skip_bad_option
+from .completion import INPUT, MODEL, OUTPUT
 from .terminal import load_tensorflow, print_table, printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 models_option = click.option(
-    "--model", "models", multiple=True, required=True, metavar="MODEL", help="Repeat to compare."
+    "--model",
+    "models",
+    type=MODEL,
+    multiple=True,
+    required=True,
+    metavar="MODEL",
+    help="Repeat to compare.",
 )
 
 
@@ -40,8 +47,10 @@ def _save(figure: "Figure", out: Path) -> None:
 
 @click.command("landscape")
 @models_option
-@click.option("--data", required=True, help="The target domain, whose episodes give the loss.")
-@click.option("--out", type=Path, default="landscape.png", show_default=True, metavar="FILE.png")
+@click.option(
+    "--data", type=INPUT, required=True, help="The target domain, whose episodes give the loss."
+)
+@click.option("--out", type=OUTPUT, default="landscape.png", show_default=True, metavar="FILE.png")
 @click.option(
     "--grid", type=click.IntRange(3), default=45, show_default=True, help="Points a side."
 )
@@ -90,8 +99,8 @@ def command(
 
 @click.command("cam")
 @models_option
-@click.argument("images", nargs=-1, required=True, metavar="IMAGE_OR_FOLDER...")
-@click.option("--out", type=Path, default="cam.png", show_default=True, metavar="FILE.png")
+@click.argument("images", type=INPUT, nargs=-1, required=True, metavar="IMAGE_OR_FOLDER...")
+@click.option("--out", type=OUTPUT, default="cam.png", show_default=True, metavar="FILE.png")
 @overwrite_option
 def cam(models: tuple[str, ...], images: tuple[str, ...], out: Path, overwrite: bool) -> None:
     """Draw several models' activation maps of the same images, side by side.

@@ -12,6 +12,7 @@ import click
 from fewshot_tf.text import in_csv
 
 from .common import load_classifier, model_option, prediction_line
+from .completion import INPUT
 from .terminal import note
 
 Rows = Iterator[dict[str, Any]]
@@ -40,7 +41,7 @@ def _print_csv(rows: Rows, classes: tuple[str, ...]) -> None:
 
 
 @click.command("predict")
-@click.argument("images", nargs=-1, required=True, metavar="IMAGE_OR_FOLDER...")
+@click.argument("images", type=INPUT, nargs=-1, required=True, metavar="IMAGE_OR_FOLDER...")
 @model_option
 @click.option("--json", "as_json", is_flag=True)
 @click.option("--csv", "as_csv", is_flag=True)

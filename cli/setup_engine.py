@@ -12,5 +12,8 @@ def command(engine: str) -> None:
 
     It needs Python 3.11 and TensorFlow 2.14, so it gets an environment of its own: in the cache
     folder, or where FSTF_INNVESTIGATE_ENV says. Prints that folder.
+
+    \b
+    fstf setup innvestigate
     """
     click.echo(set_up())

@@ -1,5 +1,8 @@
 """`fstf train`."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -12,6 +15,7 @@ from fewshot_tf.errors import command as fstf
 from fewshot_tf.locations import RUN_MODEL, SUPPORT, model_folder, remember_latest
 
 from .common import checked_data, overwrite_option, skip_bad_option
+from .completion import INPUT, MODEL, OUTPUT, RECIPE
 from .terminal import load_tensorflow, note
 
 RUNS = Path("runs")
@@ -25,25 +29,39 @@ def _assignments(context: click.Context, option: click.Parameter, values: tuple[
     return {key.strip(): zoo.parse_yaml(text, f"--set {key}") for key, text in pairs}
 
 
-def _default_folder(recipe: str, resume: bool) -> Path:
+@contextmanager
+def _default_folder(recipe: str, resume: bool) -> Iterator[Path]:
     """The next of runs/RECIPE, runs/RECIPE-2, …; to resume, the last that exists."""
-    name = Path(recipe).stem
-    folders = (RUNS / (name if number == 1 else f"{name}-{number}") for number in count(1))
-    last = next(folders)
-    if not last.exists():
-        return last
-    while (following := next(folders)).exists():
-        last = following
-    return last if resume else following
+    name, last = Path(recipe).stem, None
+    for number in count(1):
+        folder = RUNS / (name if number == 1 else f"{name}-{number}")
+        if resume and last and not folder.exists():
+            folder = last
+            break
+        with suppress(FileExistsError):
+            folder.mkdir(parents=True)  # at once, so that another command takes the next
+            break
+        last = folder
+    try:
+        yield folder
+    finally:
+        with suppress(OSError):
+            os.removedirs(folder)  # only if the command was refused, and left it empty
 
 
 @click.command("train")
-@click.argument("recipe")
-@click.option("--data", multiple=True, help="A folder or zip of classes; repeat for more domains.")
-@click.option("--val", metavar="DATA", help="Other classes, for validation after each epoch.")
-@click.option("--init", metavar="MODEL|none", help="Start from this in place of pre-training.")
+@click.argument("recipe", type=RECIPE)
+@click.option(
+    "--data", type=INPUT, multiple=True, help="A folder or zip of classes; repeat for more domains."
+)
+@click.option(
+    "--val", type=INPUT, metavar="DATA", help="Other classes, for validation after each epoch."
+)
+@click.option(
+    "--init", type=MODEL, metavar="MODEL|none", help="Start from this in place of pre-training."
+)
 @click.option("--backbone", metavar="NAME")
-@click.option("--out", type=Path, metavar="DIR", help="[default: runs/RECIPE]")
+@click.option("--out", type=OUTPUT, metavar="DIR", help="[default: runs/RECIPE]")
 @click.option("--resume", is_flag=True, help="Continue from the last finished epoch.")
 @click.option("--epochs", type=click.IntRange(0))
 @click.option("--episodes", type=click.IntRange(1), help="In each epoch.")
@@ -99,8 +117,9 @@ def command(
 
     load_tensorflow()
     from fewshot_tf.models import load_model
+    from fewshot_tf.training.publishing import write_examples
     from fewshot_tf.training.team import choose_strategy
-    from fewshot_tf.training.train import train, write_examples
+    from fewshot_tf.training.train import train
 
     strategy = choose_strategy(devices)
     start = None if init in (None, "none") else load_model(init)
@@ -108,12 +127,12 @@ def command(
         settings = replace(settings, pretrain=None)
     elif start and "backbone" not in overrides:
         settings = replace(settings, backbone=start.backbone_name)
-    out = out or _default_folder(recipe, resume)
-    written = train(
-        settings, domains, out, validation=validation, init=start, support_from=target,
-        resume=resume, overwrite=overwrite, strategy=strategy,
-    )  # fmt: skip
-    if not written:
+    with nullcontext(out) if out else _default_folder(recipe, resume) as folder:
+        out = train(
+            settings, domains, folder, validation=validation, init=start, support_from=target,
+            resume=resume, overwrite=overwrite, strategy=strategy,
+        )  # fmt: skip
+    if out is None:  # a worker other than the chief
         return
     remember_latest(out)
     click.echo(out)

@@ -8,11 +8,12 @@ import yaml
 from fewshot_tf import zoo
 from fewshot_tf.errors import require_known
 
+from .completion import ZOO_ENTRY
 from .terminal import print_table
 
 
 @click.command("zoo")
-@click.argument("name", required=False)
+@click.argument("name", type=ZOO_ENTRY, required=False)
 def command(name: str | None) -> None:
     """List the recipes and models, or show one.
 

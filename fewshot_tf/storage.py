@@ -39,10 +39,15 @@ def staged(target: Path) -> Iterator[Path]:
             draft.replace(target)
 
 
+def _is_incidental(path: Path) -> bool:
+    """Left by a file manager or a killed command, and no result of anyone's."""
+    return path.name == ".DS_Store" or path.name.startswith(".fstf-")
+
+
 def _foreign(folder: Path, entries: Collection[str], prefix: str = "") -> Iterator[str]:
     for path in sorted(folder.iterdir()):
         name = prefix + path.name
-        if path.name == ".DS_Store" or path.name.startswith(".fstf-"):
+        if _is_incidental(path):
             continue
         if path.is_dir() and any(entry.startswith(f"{name}/") for entry in entries):
             yield from _foreign(path, entries, f"{name}/")
@@ -61,7 +66,7 @@ def require_replaceable(
         return
     if not folder.is_dir():
         raise FewShotError(f"{folder} is a file: choose a folder for --out")
-    found = sorted(entry.name for entry in folder.iterdir())
+    found = sorted(entry.name for entry in folder.iterdir() if not _is_incidental(entry))
     if not found:
         return
     if (foreign := list(_foreign(folder, entries))) or manifest not in found:

@@ -26,7 +26,7 @@ def _traced(support, labels, queries):
     return {
         "scores": scores,
         "probabilities": HEAD.probabilities(scores),
-        "held_out": HEAD.leave_one_out(state),
+        "held_out": HEAD.leave_one_out(support, labels),
         "unfamiliarity": HEAD.unfamiliarity(state, queries),
         "query_relevance": query,
         "support_relevance": shares,

@@ -106,7 +106,7 @@ def test_a_transformer_takes_multiples_of_its_patch():
 @pytest.fixture
 def mock_hub(monkeypatch, tmp_path):
     """A Hub on the loopback with an empty cache; it records requests and progress."""
-    seen = SimpleNamespace(status=200, requests=0, progress=[])
+    seen = SimpleNamespace(status=200, requests=0, progress=[], lost_bytes=0)
 
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
@@ -119,7 +119,7 @@ def mock_hub(monkeypatch, tmp_path):
 
         def do_GET(self):
             self.do_HEAD()
-            self.wfile.write(b"x" * SOURCE["bytes"])
+            self.wfile.write(b"x" * (SOURCE["bytes"] - seen.lost_bytes))
 
     @contextmanager
     def display(description, total):
@@ -147,6 +147,16 @@ def test_a_failed_download_names_the_model_that_needs_none(mock_hub):
     mock_hub.status = 404
     with pytest.raises(FewShotError, match=r"facebook/dinov2-small.*--model ldpnet-resnet10"):
         hub.load_hub_weights(keras.layers.Identity(), model_card("universal")["hub"])
+
+
+def test_an_interrupted_download_is_never_taken_for_whole(mock_hub, monkeypatch):
+    monkeypatch.setattr("time.sleep", lambda seconds: None)  # between the client's retries
+    mock_hub.lost_bytes = SOURCE["bytes"] // 2 + 1
+    with pytest.raises(FewShotError, match="could not download"):
+        hub.download(SOURCE)
+    mock_hub.lost_bytes = 0
+    with open(hub.download(SOURCE), "rb") as file:  # noqa: PTH123
+        assert file.read() == b"x" * SOURCE["bytes"]
 
 
 def test_a_damaged_file_is_named(mock_hub):

@@ -44,7 +44,7 @@ def held_out_probabilities(
     """Each image's probabilities from a head that has not seen it, and the method's name."""
     support, one_hot = tf.constant(features[None]), tf.one_hot(labels[None], classes)
     if hasattr(head, "leave_one_out"):
-        return head.leave_one_out(head.adapt(support, one_hot))[0].numpy(), "leave-one-out"
+        return head.leave_one_out(support, one_hot)[0].numpy(), "leave-one-out"
 
     @tf.function(input_signature=[tf.TensorSpec((len(labels),), tf.bool)])
     def without(held: tf.Tensor) -> tf.Tensor:

@@ -19,11 +19,13 @@ from .depth_weights import Summaries
 from .discriminant import fit_discriminant
 from .linear import LinearHead
 
-COPY_WITHIN = 0.02  # of the mean squared distance between support images
+# Copies lie within both these shares: of the mean squared distance between support images, which
+# one distant class can inflate, and of that to the nearest image of another class.
+COPY_OF_MEAN, COPY_OF_NEAREST = 0.02, 0.05
 
 
-def _originals(support: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-    """[E, S]: each image's first copy in its class, which is usually itself.
+def _without_copies(support: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+    """The labels, with later copies within a class turned into padding.
 
     Held out, a copy would find its twin, and misjudge both the temperature and the familiar.
     """
@@ -32,10 +34,12 @@ def _originals(support: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
     squares, pairs = tf.linalg.diag_part(products), real * tf.transpose(real, (0, 2, 1))
     gaps = (squares[:, :, None] + squares[:, None] - 2 * products) * pairs
     total, count = (tf.reduce_sum(x, (1, 2), keepdims=True) for x in (gaps, pairs))
-    near = tf.cast(gaps <= COPY_WITHIN * total / count + confidence.COPY_DISTANCE, tf.float32)
-    copies = near * tf.matmul(labels, labels, transpose_b=True)
+    classmates, mean = tf.matmul(labels, labels, transpose_b=True), total / count
+    nearest = tf.reduce_min(tf.where(pairs > classmates, gaps, mean), 2, keepdims=True)
+    within = tf.minimum(COPY_OF_MEAN * mean, COPY_OF_NEAREST * nearest) + confidence.COPY_DISTANCE
     place = tf.range(tf.shape(labels)[1])
-    return tf.reduce_min(tf.where(copies > 0, place, place[:, None]), 2)
+    earlier_copies = (gaps <= within) & (classmates > 0) & (place < place[:, None])
+    return tf.where(tf.reduce_any(earlier_copies, 2, keepdims=True), 0.0, labels)
 
 
 @serializable
@@ -60,8 +64,9 @@ class Auto(LinearHead):
 
     def adapt(self, support: tf.Tensor, labels: tf.Tensor, training: bool = False) -> State:
         support = self.transform(support)
-        original = _originals(support, labels)
-        labels *= tf.cast(original == tf.range(tf.shape(labels)[1]), tf.float32)[..., None]
+        return self._fitted(support, _without_copies(support, labels))
+
+    def _fitted(self, support: tf.Tensor, labels: tf.Tensor) -> State:
         real = tf.reduce_sum(labels, 2, keepdims=True)
         support *= real
         centre = tf.math.divide_no_nan(
@@ -83,7 +88,6 @@ class Auto(LinearHead):
             "bias": bias[:, 0],
             "support": centred,
             "labels": labels,
-            "original": original,
             "centre": centre,
             "scale": scale,
             "sharpness": sharpness,
@@ -92,14 +96,15 @@ class Auto(LinearHead):
             **fit._asdict(),
         }
 
-    def leave_one_out(self, state: State) -> tf.Tensor:
+    def leave_one_out(self, support: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
         """[E, S, N]: each support image's probabilities from the discriminant of the others.
 
         The few numbers that weigh the depths and set the temperature stay those of the whole set.
+        Copies are the caller's to remove: a class of very similar images would be left with one.
         """
+        state = self._fitted(self.transform(support), labels)
         closeness = confidence.held_out_closeness(state["held_out"], state["labels"])
-        probabilities = tf.nn.softmax(state["sharpness"] * closeness)
-        return tf.gather(probabilities, state["original"], batch_dims=1)
+        return tf.nn.softmax(state["sharpness"] * closeness)
 
     def unfamiliarity(self, state: State, queries: tf.Tensor) -> tf.Tensor:
         x = (self.transform(queries) - state["centre"]) * state["scale"]

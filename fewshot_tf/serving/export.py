@@ -8,6 +8,7 @@ import tensorflow as tf
 from .. import progress
 from ..classifier import Classifier
 from ..heads import head_name
+from ..tf_files import plain_write_errors
 from . import verification, versions
 from .requests import example_images, example_requests, write_warm_up
 from .signatures import Signatures
@@ -34,9 +35,10 @@ def _write(classifier: Classifier, draft: Path, webp: bool) -> None:
             for name, function in signatures.items():
                 signatures[name] = function.get_concrete_function()
                 advance(1)
-        tf.saved_model.save(tf.Module(), draft, signatures)
-        (draft / versions.WARM_UP).parent.mkdir()
-        write_warm_up(draft / versions.WARM_UP, requests)
+        with plain_write_errors(draft.parents[1]):
+            tf.saved_model.save(tf.Module(), draft, signatures)
+            (draft / versions.WARM_UP).parent.mkdir()
+            write_warm_up(draft / versions.WARM_UP, requests)
         (draft / versions.EXAMPLE).write_bytes(example_images()[0])
 
         saved = verification.read_graph(draft)

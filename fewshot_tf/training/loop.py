@@ -1,7 +1,6 @@
 """The epochs of one run: steps, validation, checkpoints and resuming."""
 
 import logging
-import math
 import time
 from collections.abc import Callable
 from datetime import timedelta
@@ -14,11 +13,13 @@ from ..errors import FewShotError
 from ..explain.innvestigate.process import WORKER
 from ..settings import Settings
 from ..storage import staged
+from ..tf_files import plain_write_errors
 from .curves import draw_curves
 from .learner import Learner, Steps
 from .run_folder import History, RunFolder
 
 STEPS_BEFORE_ESTIMATE = 5
+WILD_LOSS = 1e8  # batch normalisation can keep a ruined network finite
 log = logging.getLogger(__name__)
 
 
@@ -53,7 +54,8 @@ def run_epochs(
         log.info("Resuming %s after epoch %d", run.path, done)
     if done >= settings.epochs:
         return history
-    board = tf.summary.create_file_writer(str(run.path / "logs"))
+    with plain_write_errors(run.path):
+        board = tf.summary.create_file_writer(str(run.path / "logs"))
     remaining = (settings.epochs - done) * steps
     clock: list[float] = []
     with progress.task(f"Training {run.path}", remaining) as advance, WORKER.plain_errors():
@@ -61,7 +63,7 @@ def run_epochs(
             started = time.perf_counter()
             for _ in range(steps):
                 logs = next(training)
-                if not math.isfinite(logs["loss"]):
+                if not abs(logs["loss"]) < WILD_LOSS:
                     raise _diverged(run, epoch)
                 advance(1)
                 _announce_total(clock, remaining)
@@ -76,9 +78,10 @@ def run_epochs(
             run.write_history(history)
             run.keep_checkpoints({epoch - 1, epoch, best_epoch(history)})
             draw_curves(history, run.path / "curves.png")
-            with board.as_default(step=epoch):
+            with plain_write_errors(run.path), board.as_default(step=epoch):
                 for name, value in row.items():
                     tf.summary.scalar(name, value)
+                board.flush()
             figures = ", ".join(f"{name} {value:.4g}" for name, value in row.items())
             log.info("Epoch %d/%d: %s", epoch, settings.epochs, figures)
     board.close()
@@ -101,6 +104,6 @@ def _diverged(run: RunFolder, epoch: int) -> FewShotError:
         else "nothing was saved"
     )
     return FewShotError(
-        f"training diverged in epoch {epoch} (the loss or the weights are not finite), and {kept}: "
+        f"training diverged in epoch {epoch} (the loss or the weights exploded), and {kept}: "
         "lower the rate with --set optimizer.learning_rate=RATE"
     )

@@ -4,7 +4,7 @@ import csv
 import hashlib
 import json
 import platform
-import shutil
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -55,42 +55,46 @@ class RunFolder:
     @contextmanager
     def opened(self, identity: dict[str, Any], *, resume: bool, overwrite: bool) -> Iterator[None]:
         """Start this run or continue it, alone. `identity` is all that decides its result."""
-        manifest = self.path / RUN_MANIFEST
-        continuing = resume and manifest.is_file()
-        if continuing:
-            stored = read_manifest(manifest)
-            asked = json.loads(json.dumps(identity))
-            for difference in _differences({key: stored.get(key) for key in asked}, asked):
-                raise FewShotError(
-                    f"cannot resume {self.path}: {difference}; repeat the original command, "
-                    "or choose another --out"
-                )
-        elif manifest.is_file() and not overwrite:
-            raise FewShotError(
-                f"{self.path} holds a run: pass --resume, --overwrite or another --out"
-            )
-        else:
-            require_replaceable(self.path, RUN_MANIFEST, FILES, overwrite=overwrite)
+        self._continues(identity, resume, overwrite)  # before anything is written there
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             lock = filelock.FileLock(self.path / LOCK).acquire(blocking=False)
         except filelock.Timeout as error:
             raise FewShotError(f"another command is training in {self.path}") from error
         with lock:
-            if not continuing:
+            if not self._continues(identity, resume, overwrite):
                 self._clear()
                 versions = {name: version(name) for name in ("keras", "numpy", "pillow")}
                 versions |= {"fewshot-tf": __version__, "python": platform.python_version()}
                 versions["tensorflow"] = tf.__version__
-                write_manifest(manifest, {**identity, "versions": versions})
+                write_manifest(self.path / RUN_MANIFEST, {**identity, "versions": versions})
             yield
 
+    def _continues(self, identity: dict[str, Any], resume: bool, overwrite: bool) -> bool:
+        """Whether the run is here already. Anything else that is in its way is refused."""
+        manifest = self.path / RUN_MANIFEST
+        if resume and manifest.is_file():
+            stored, asked = read_manifest(manifest), json.loads(json.dumps(identity))
+            for difference in _differences({key: stored.get(key) for key in asked}, asked):
+                raise FewShotError(
+                    f"cannot resume {self.path}: {difference}; repeat the original command, "
+                    "or choose another --out"
+                )
+            return True
+        if manifest.is_file() and not overwrite:
+            raise FewShotError(
+                f"{self.path} holds a run: pass --resume, --overwrite or another --out"
+            )
+        require_replaceable(self.path, RUN_MANIFEST, FILES, overwrite=overwrite)
+        return False
+
     def _clear(self) -> None:
-        names = {pattern.partition("/")[0] for pattern in FILES} - {RUN_MANIFEST}
-        for path in (self.path / name for name in sorted(names)):
-            if path.is_dir():
-                shutil.rmtree(path)
-            path.unlink(missing_ok=True)
+        """The model leaves first, and each entry at once, so a kill leaves nothing in halves."""
+        names = (RUN_MODEL, "history.csv", *(pattern.partition("/")[0] for pattern in FILES))
+        with tempfile.TemporaryDirectory(dir=self.path, prefix=".fstf-") as waste:
+            for name in names:
+                if name != RUN_MANIFEST and (self.path / name).exists():
+                    (self.path / name).rename(Path(waste, name))
 
     def precision(self) -> str | None:
         """That of the run which is here, if any."""

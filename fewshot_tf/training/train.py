@@ -12,28 +12,24 @@ import numpy as np
 import tensorflow as tf
 
 from ..backbones.vit import PATCH, has_patches
-from ..classifier import Classifier
-from ..data.decoding import decode_file, encode_png
 from ..data.episodes import draw_episodes
 from ..data.images import ImageSet
 from ..embedding import Embedder
 from ..errors import FewShotError
 from ..evaluation.episodic import accuracies
 from ..evaluation.intervals import mean_interval
-from ..heads.tuning import TuningHead
 from ..models import Model, load_model
 from ..settings import Settings
-from ..storage import staged
 from .batches import TrainingData
-from .hardware import quickest_precision
+from .hardware import quickest_precision, require_memory
 from .learner import Learner, Steps
 from .learners import build_learner, learner_class
 from .loop import best_epoch, load_checkpoint, run_epochs
+from .publishing import publish
 from .run_folder import RunFolder, fingerprint
 from .start import check_head, check_stage, starting_model
 from .team import Team
 
-KEPT_SHOTS = 5
 log = logging.getLogger(__name__)
 
 
@@ -70,11 +66,14 @@ def train(
     settings = _with_whole_patches(settings, model)
     with team.plain_errors():
         settings = _with_precision(settings, team, run if resume else None)
+        for stage in _stages(settings):
+            require_memory(stage, model.backbone, learner_class(stage).episodic)
+        job = Job(domains, validation, kept, team)
         if team.is_chief:
-            _lead(Job(domains, validation, kept, team), settings, init, run, resume, overwrite)
+            _lead(job, settings, init, run, resume, overwrite)
             team.from_chief([0, 0])
             return out
-        _follow(Job(domains, validation, kept, team), settings, init)
+        _follow(job, settings, init)
     return None
 
 
@@ -127,7 +126,7 @@ def _lead(
         model = starting_model(settings, init, run.path)
         _optimise(job, model, settings, run)
         trained_on = [domain.name for domain in job.domains]
-        _publish(replace(model, about={**model.about, "trained_on": trained_on}), job.kept, run)
+        publish(replace(model, about={**model.about, "trained_on": trained_on}), job.kept, run)
 
 
 def _follow(job: Job, settings: Settings, init: Model | None) -> None:
@@ -190,23 +189,3 @@ def validation_accuracies(model: Model, s: Settings, validation: ImageSet) -> np
     drawn = draw_episodes(validation, s.ways, s.shots, s.queries, s.validation_episodes, s.seed)
     embedder = Embedder(model, head.feature, crop=True)
     return accuracies(head, embedder, validation, {s.shots: drawn}, cache=False)[s.shots]
-
-
-def _publish(model: Model, images: ImageSet, run: RunFolder) -> None:
-    head = model.head()
-    if head.uses_other_queries or isinstance(head, TuningHead):  # classes would change it
-        with staged(run.model) as draft:
-            model.write(draft)
-        return
-    groups = images.members()[: getattr(head, "ways", None)]
-    kept = images.subset(np.concatenate([members[:KEPT_SHOTS] for members in groups]))
-    Classifier(model, kept, cache=False).save(run.model)
-
-
-def write_examples(images: ImageSet, run: Path) -> list[Path]:
-    """Write each class's last image, which the run did not keep, as something to explain."""
-    paths = [run / "examples" / f"{name}.png" for name in images.classes]
-    for path, members in zip(paths, images.members(), strict=True):
-        with staged(path) as draft:
-            draft.write_bytes(encode_png(decode_file(images.files[members[-1]])))
-    return paths
