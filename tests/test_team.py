@@ -19,6 +19,7 @@ from fewshot_tf import zoo
 from fewshot_tf.data.opening import open_data
 from fewshot_tf.training import hardware
 from fewshot_tf.training.batches import TrainingData
+from fewshot_tf.training.checkpoints import load_checkpoint
 from fewshot_tf.training.learners import build_learner
 from fewshot_tf.training.start import starting_model
 
@@ -79,7 +80,7 @@ def averaged(data):
 
 def assert_as_averaged(run, averaged):
     start, expected, learner = averaged
-    learner.load_weights(run / "checkpoints" / f"epoch-{EPOCHS:04}.weights.h5")
+    load_checkpoint(learner, run / "checkpoints" / f"epoch-{EPOCHS:04}.safetensors")
     for first, wanted, found in zip(start, expected, learner.get_weights(), strict=True):
         assert np.linalg.norm(found - wanted) <= 0.02 * np.linalg.norm(wanted - first) + 1e-5
     stored = load_file(run / "model" / "weights.safetensors")["backbone/stem_conv/kernel"]

@@ -114,7 +114,7 @@ def test_the_newest_run_predicts_at_once_and_moves_between_folders(run, data, tm
     with chdir(run.parents[1]):
         here = succeeds("predict", data / "a" / "7.png", "--json")
     assert "runs/ldpnet" in here.err and "a, b, c, d" in here.err and "fstf fit" in here.err
-    shutil.copytree(run, tmp_path / "moved", ignore=shutil.ignore_patterns("*.h5"))
+    shutil.copytree(run, tmp_path / "moved", ignore=shutil.ignore_patterns("epoch-*"))
     assert succeeds("predict", data / "a" / "7.png", "--json", "--model", "moved").out == here.out
 
 

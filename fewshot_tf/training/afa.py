@@ -42,6 +42,9 @@ class AFA(FeatureWise):
         self.theta_optimizer = Adam(1e-3, epsilon=1e-8, name="theta_adam")
         self.theta_optimizer.build([self.theta])
 
+    def other_optimizers(self) -> list[keras.Optimizer]:
+        return [self.theta_optimizer]
+
     def objective(self, batch: Batch) -> Logs:
         outputs = [self.backbone.output[self.head.feature], *stage_maps(self.backbone)]
         network, images = keras.Model(self.backbone.input, outputs), as_batch(batch["images"], 3)

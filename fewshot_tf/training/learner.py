@@ -83,6 +83,14 @@ class Learner(keras.Model):
         for name, variable in model.variables().items():
             variable.assign(own[name])
 
+    def training_state(self) -> list[keras.Variable]:
+        """All that the next step depends on. Checkpoints rely on this order."""
+        optimizers = [self.optimizer, *self.other_optimizers()]
+        return [*self.weights, *(v for optimizer in optimizers for v in optimizer.variables)]
+
+    def other_optimizers(self) -> list[keras.Optimizer]:
+        return []
+
     def track(self, logs: Logs) -> Logs:
         """Add a step's values to the epoch's means, and return those."""
         for mean in self.means:

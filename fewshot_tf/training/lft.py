@@ -70,6 +70,9 @@ class LFT(FeatureWise):
                 "use --engine native"
             )
 
+    def other_optimizers(self) -> list[keras.Optimizer]:
+        return [self.theta_optimizer]
+
     def batches(self, data: TrainingData, first_step: int = 0) -> tf.data.Dataset:
         """Pseudo-seen episodes, with "unseen" ones, "auxiliary" images and "auxiliary_weight"."""
         s = data.settings

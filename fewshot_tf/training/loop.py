@@ -12,8 +12,8 @@ from .. import progress
 from ..errors import FewShotError
 from ..explain.innvestigate.process import WORKER
 from ..settings import Settings
-from ..storage import staged
 from ..tf_files import plain_write_errors
+from .checkpoints import load_checkpoint, save_checkpoint
 from .curves import draw_curves
 from .learner import Learner, Steps
 from .run_folder import History, RunFolder
@@ -30,15 +30,6 @@ def best_epoch(history: History) -> int:
     return len(history)
 
 
-def load_checkpoint(learner: Learner, run: RunFolder, epoch: int) -> None:
-    try:
-        learner.load_weights(run.checkpoint(epoch))
-    except (OSError, ValueError, KeyError) as error:
-        raise FewShotError(
-            f"{run.checkpoint(epoch)} is missing or damaged: restore it, or train with --overwrite"
-        ) from error
-
-
 def run_epochs(
     learner: Learner,
     training: Steps,
@@ -50,7 +41,7 @@ def run_epochs(
     """Train from the last finished epoch to the end, `steps` to an epoch."""
     history = run.read_history()
     if done := len(history):
-        load_checkpoint(learner, run, done)
+        load_checkpoint(learner, run.checkpoint(done))
         log.info("Resuming %s after epoch %d", run.path, done)
     if done >= settings.epochs:
         return history
@@ -73,8 +64,7 @@ def run_epochs(
             history.append(
                 {"epoch": epoch, **row, "seconds": round(time.perf_counter() - started, 2)}
             )
-            with staged(run.checkpoint(epoch)) as draft:
-                learner.save_weights(draft)
+            save_checkpoint(learner, run.checkpoint(epoch))
             run.write_history(history)
             run.keep_checkpoints({epoch - 1, epoch, best_epoch(history)})
             draw_curves(history, run.path / "curves.png")

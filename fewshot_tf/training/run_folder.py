@@ -103,7 +103,7 @@ class RunFolder:
         return stored.get("settings", {}).get("precision")
 
     def checkpoint(self, epoch: int) -> Path:
-        return self.path / "checkpoints" / f"epoch-{epoch:04}.weights.h5"
+        return self.path / "checkpoints" / f"epoch-{epoch:04}.safetensors"
 
     def read_history(self) -> History:
         """One row for each finished epoch. An epoch has finished once its row is here."""

@@ -91,7 +91,7 @@ class Team:
         per_epoch = data.steps_per_epoch(learner.episodic)
         for number in range(first, per_epoch * data.settings.epochs):
             if number == first and self.is_cluster:
-                self._copy_from_chief([*learner.variables, *learner.optimizer.variables])
+                self._copy_from_chief(learner.training_state())
             if number % per_epoch == 0:
                 learner.reset_metrics()
             with plain_memory_errors(data.settings, learner.episodic):

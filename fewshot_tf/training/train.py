@@ -21,10 +21,11 @@ from ..evaluation.intervals import mean_interval
 from ..models import Model, load_model
 from ..settings import Settings
 from .batches import TrainingData
+from .checkpoints import load_checkpoint
 from .hardware import quickest_precision, require_memory
 from .learner import Learner, Steps
 from .learners import build_learner, learner_class
-from .loop import best_epoch, load_checkpoint, run_epochs
+from .loop import best_epoch, run_epochs
 from .publishing import publish
 from .run_folder import RunFolder, fingerprint
 from .start import check_head, check_stage, starting_model
@@ -180,7 +181,7 @@ def _optimise(job: Job, model: Model, settings: Settings, run: RunFolder) -> Non
     history = run_epochs(learner, training, settings, steps, run, validate)
     if settings.select == "best" and (best := best_epoch(history)) != len(history):
         log.info("Keeping epoch %d, the best on the validation data", best)
-        load_checkpoint(learner, run, best)
+        load_checkpoint(learner, run.checkpoint(best))
     learner.copy_into(model)
 
 
