@@ -10,7 +10,7 @@ import click
 from fewshot_tf.errors import command
 from fewshot_tf.locations import RUN_MANIFEST, latest_model, model_folder
 
-from .completion import INPUT, MODEL
+from .completion import INPUT
 from .terminal import load_tensorflow, note, printable
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ NAMED_CLASSES = 12
 
 model_option = click.option(
     "--model",
-    type=MODEL,
+    type=INPUT,
     metavar="MODEL",
     help="A fitted classifier or a run.  [default: the newest made from this directory]",
 )

@@ -18,8 +18,12 @@ class PathOrName(click.ParamType):
     def shell_complete(
         self, ctx: click.Context, param: click.Parameter, incomplete: str
     ) -> list[CompletionItem]:
-        named = [CompletionItem(name) for name in self.names() if name.startswith(incomplete)]
-        return named or [CompletionItem(incomplete, type="file")]
+        names = [name for name in self.names() if name.startswith(incomplete)]
+        if not names:
+            return [CompletionItem(incomplete, type="file")]
+        # Shells offer either files or words, so the files here become words.
+        names += [p.name for p in Path().glob("[!.]*") if p.name.startswith(incomplete)]
+        return [CompletionItem(name) for name in names]
 
 
 INPUT = PathOrName()

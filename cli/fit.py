@@ -9,7 +9,7 @@ import click
 from fewshot_tf.errors import command as fstf
 from fewshot_tf.locations import DEFAULT_MODEL, model_folder, remember_latest, require_writable
 
-from .common import checked_data, overwrite_option, skip_bad_option
+from .common import overwrite_option, skip_bad_option
 from .completion import INPUT, MODEL, OUTPUT
 from .terminal import load_tensorflow, note, printable
 
@@ -72,7 +72,10 @@ def command(
     """
     require_writable(out, overwrite)
     model_folder(model)
-    support = checked_data(data, skip_bad)
+    from fewshot_tf.data.checking import check_images, require_few
+    from fewshot_tf.data.opening import open_data
+
+    support = check_images(require_few(open_data(data)), skip_bad=skip_bad)
     load_tensorflow()
     from fewshot_tf.classifier import Classifier
 

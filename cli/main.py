@@ -59,3 +59,8 @@ def main() -> None:
     except (FewShotError, OSError) as error:
         note(f"Error: {error}")
         sys.exit(1)
+    except Exception as error:
+        if type(error).__name__ not in ("MemoryError", "ResourceExhaustedError"):  # TensorFlow's
+            raise
+        note("Error: out of memory: use fewer or smaller images")
+        sys.exit(1)

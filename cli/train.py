@@ -1,6 +1,7 @@
 """`fstf train`."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
@@ -32,16 +33,15 @@ def _assignments(context: click.Context, option: click.Parameter, values: tuple[
 @contextmanager
 def _default_folder(recipe: str, resume: bool) -> Iterator[Path]:
     """The next of runs/RECIPE, runs/RECIPE-2, …; to resume, the last that exists."""
-    name, last = Path(recipe).stem, None
-    for number in count(1):
+    name = Path(recipe).stem
+    RUNS.mkdir(exist_ok=True)
+    found = (re.fullmatch(rf"{re.escape(name)}(?:-(\d+))?", path.name) for path in RUNS.iterdir())
+    last = max((int(match[1] or 1) for match in found if match), default=0)
+    for number in count(max(1, last) if resume else last + 1):
         folder = RUNS / (name if number == 1 else f"{name}-{number}")
-        if resume and last and not folder.exists():
-            folder = last
-            break
         with suppress(FileExistsError):
-            folder.mkdir(parents=True)  # at once, so that another command takes the next
+            folder.mkdir(exist_ok=resume)  # at once, so that another command takes the next
             break
-        last = folder
     try:
         yield folder
     finally:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import tensorflow as tf
 
-from .data.checking import check_images, digest_of
+from .data.checking import check_images, digest_of, require_few
 from .data.images import ImageFile, ImageSet
 from .data.inputs import Images, OneImage, image_files, labelled_images
 from .embedding import Embedder
@@ -117,7 +117,7 @@ class Classifier:
         """From a folder or zip of classes, or from paths, PIL images or arrays and their labels."""
         if head is not None:  # before any download
             require_known("head", head, HEADS)
-        support = check_images(labelled_images(data, labels), skip_bad=skip_bad)
+        support = check_images(require_few(labelled_images(data, labels)), skip_bad=skip_bad)
         loaded = load_model(model)
         return cls(replace(loaded, default_head=head or loaded.default_head), support, cache=cache)
 
@@ -214,7 +214,9 @@ class Classifier:
 
     @cached_property
     def compiled_answer(self) -> Any:
-        return tf.function(self.answer, [tf.TensorSpec((None, *self.embedder.shape))])
+        return tf.function(
+            self.answer, [tf.TensorSpec((None, *self.embedder.shape))], autograph=False
+        )
 
     # The packages below build on this class, so they are imported when first used.
 

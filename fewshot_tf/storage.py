@@ -23,7 +23,7 @@ def cache_folder() -> Path:
 @contextmanager
 def staged(target: Path) -> Iterator[Path]:
     """Yield a path to write a file or folder at, and rename it to `target` once it is whole."""
-    target = target.resolve()
+    target = target.resolve() if target.is_dir() else target  # a link to a file is not followed
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".fstf-") as scratch:
         draft = Path(scratch) / target.name

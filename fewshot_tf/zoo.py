@@ -14,7 +14,10 @@ from .settings import Settings, parse_settings
 
 ZOO = Path(str(files("fewshot_zoo")))
 # Both stages must agree on these, so pre-training takes them from the last stage.
-SHARED_WITH_PRETRAINING = ("backbone", "image_size", "interpolation", "margin", "seed", "precision")
+SHARED_WITH_PRETRAINING = (
+    *("backbone", "image_size", "interpolation", "margin", "seed", "precision"),
+    *("ways", "shots", "queries"),  # of its validation episodes
+)
 
 
 class _Loader(yaml.SafeLoader):

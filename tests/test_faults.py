@@ -66,8 +66,8 @@ def test_a_cache_that_cannot_be_written_changes_no_answer(photos, monkeypatch):
 
 
 def test_a_step_beyond_the_machines_memory_is_refused_at_once(tmp_path):
-    words = ("--data", "photos", "--image-size", 4096, "--set", "batch_size=10000")
-    assert "--set batch_size=N or --image-size" in refusal("train", "pretrain", *words)
+    words = ("--image-size", 4096, "--set", "episodes_per_step=1000")
+    assert "--set episodes_per_step=N or --image-size" in refusal(*TRAIN[:-2], *words)
     assert not (tmp_path / "runs").exists()
 
 

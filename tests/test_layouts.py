@@ -97,7 +97,7 @@ def test_a_missing_isic_image_is_named_and_shifts_no_label(tmp_path):
     kept = check_images(open_data(tmp_path), skip_bad=True)
     assert [file.name for file in kept.files] == ["NV/b.jpg", "VASC/c.jpg"]
     table.write_text("image;MEL\n")
-    with pytest.raises(FewShotError, match="no column 'image'"):
+    with pytest.raises(FewShotError, match="no column 'NV'"):
         open_data(tmp_path)
 
 

@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 from .. import progress
 from ..errors import FewShotError
@@ -14,6 +15,7 @@ from .images import ImageError, ImageFile, ImageSet
 
 log = logging.getLogger(__name__)
 
+MAX_SUPPORT = 10_000
 _FILES_PER_JOB = 32
 _Outcome = tuple[ImageFile, int | None] | ImageError
 
@@ -47,6 +49,23 @@ def check_images(images: ImageSet, *, skip_bad: bool = False) -> ImageSet:
     return checked
 
 
+def require_few(support: ImageSet) -> ImageSet:
+    """Heads and the review compare every support image with every other."""
+    if len(support) > MAX_SUPPORT:
+        raise FewShotError(
+            f"{support.name} has {len(support):,} images, and a classifier takes at most "
+            f"{MAX_SUPPORT:,}: fit on some of each class, and test on the rest"
+        )
+    return support
+
+
+def _read_unchanged(file: ImageFile, digest: str) -> bytes:
+    """Features are cached under the digest, so they must be of those very bytes."""
+    if digest_of(data := file.read()) != digest:
+        raise ImageError("changed since it was checked: repeat the command")
+    return data
+
+
 def _check_all(images: ImageSet) -> list[_Outcome]:
     starts = range(0, len(images), _FILES_PER_JOB)
     jobs = [images.files[start : start + _FILES_PER_JOB] for start in starts]
@@ -68,7 +87,9 @@ def _check(files: Sequence[ImageFile]) -> list[_Outcome]:
             with naming(file.path):
                 data = file.read()
                 level = verify(data)
-            outcomes.append((replace(file, digest=digest_of(data)), level))
+            digest = digest_of(data)
+            read = partial(_read_unchanged, file, digest)
+            outcomes.append((replace(file, digest=digest, read=read), level))
         except ImageError as error:
             # A fresh error: this one's traceback would keep the file's pixels alive.
             outcomes.append(ImageError(error.reason, file.path))

@@ -3,10 +3,11 @@
 import io
 import os
 import struct
+import threading
 import warnings
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from . import depth
 from .images import ImageError, ImageFile
 
 MAX_PIXELS = 250_000_000  # phones reach 200 million
+LARGE_PIXELS, _ONE_LARGE = 20_000_000, threading.Lock()  # threads take turns at these, for memory
 JPEG_MARGIN = 2  # a reduced JPEG keeps at least this many times the model's side
 # EPS starts Ghostscript, IPTC can wrap EPS, and Pillow only recognises the others.
 _REFUSED_FORMATS = {"EPS", "IPTC", "WMF", "BUFR", "GRIB", "HDF5", "MPEG"}
@@ -47,8 +49,7 @@ def decode(data: bytes, *, size: int | None = None, white_level: int | None = No
     With `size`, the model's input side, a large JPEG is decoded at 1/2, 1/4 or 1/8 scale.
     `white_level` is the data set's for 16-bit values; without it the image decides for itself.
     """
-    with _explained():
-        picture, samples = _load(data, size)
+    with _explained(), _loaded(data, size) as (picture, samples):
         orientation = _orientation(picture)
         if samples is not None:
             picture = Image.fromarray(depth.to_8_bits(samples, white_level))
@@ -65,9 +66,8 @@ def decode_file(
 
 def verify(data: bytes) -> int | None:
     """Fail where `decode` would, but sooner. Returns a 16-bit image's own white level."""
-    with _explained():
-        _, samples = _load(data, size=1)
-    return None if samples is None else depth.white_level(samples)
+    with _explained(), _loaded(data, size=1) as (_, samples):
+        return None if samples is None else depth.white_level(samples)
 
 
 @contextmanager
@@ -114,8 +114,10 @@ def encode_png(pixels: np.ndarray) -> bytes:
 def _explained() -> Iterator[None]:
     try:
         yield
-    except (ImageError, MemoryError):
+    except ImageError:
         raise
+    except MemoryError as error:
+        raise ImageError("too large for the free memory: scale it down") from error
     except UnidentifiedImageError as error:
         raise ImageError("not an image in a readable format: save it as PNG or JPEG") from error
     except Image.DecompressionBombError as error:
@@ -124,7 +126,8 @@ def _explained() -> Iterator[None]:
         raise ImageError(f"damaged image ({' '.join(str(error).split())})") from error
 
 
-def _load(data: bytes, size: int | None) -> tuple[Image.Image, np.ndarray | None]:
+@contextmanager
+def _loaded(data: bytes, size: int | None) -> Iterator[tuple[Image.Image, np.ndarray | None]]:
     """The first frame as stored, and its samples if they are deeper than 8 bits."""
     if not data:
         raise ImageError("empty file")
@@ -139,7 +142,8 @@ def _load(data: bytes, size: int | None) -> tuple[Image.Image, np.ndarray | None
         raise ImageError("a camera's raw file: save it as JPEG or TIFF")
     if size and picture.format in ("JPEG", "MPO"):
         picture.draft(None, (JPEG_MARGIN * size, JPEG_MARGIN * size))
-    return picture, depth.load(picture, reopen)
+    with _ONE_LARGE if picture.width * picture.height > LARGE_PIXELS else nullcontext():
+        yield picture, depth.load(picture, reopen)
 
 
 def _is_raw_preview(picture: Any) -> bool:

@@ -32,7 +32,7 @@ class ImageFile:
 
     @classmethod
     def on_disk(cls, path: Path, name: str) -> "ImageFile":
-        return cls(name, printable(path), partial(_read, path.absolute()))
+        return cls(name, path_text(path), partial(_read, path.absolute()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +64,7 @@ class ImageSet:
         )
 
 
-def printable(path: str | Path) -> str:
+def path_text(path: str | Path) -> str:
     """A file name as text that JSON and terminals accept, even where its bytes are not UTF-8."""
     return os.fsencode(path).decode(errors="backslashreplace")
 

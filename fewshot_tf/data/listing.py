@@ -9,10 +9,10 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from ..errors import FewShotError
-from .images import MAX_FILE_BYTES, ImageError, ImageFile, printable, require_file_size
+from .images import MAX_FILE_BYTES, ImageError, ImageFile, path_text, require_file_size
 
 log = logging.getLogger(__name__)
 
@@ -92,7 +92,11 @@ def _leave_out_models(path: Path, listing: Listing) -> None:
         log.info("%s: passed over the models in %s", path, ", ".join(sorted(found)))
         listing.images = [file for file in listing.images if not file.name.startswith(inside)]
         listing.others = [name for name in listing.others if not name.startswith(inside)]
-        listing.folders = {name for name in listing.folders if not f"{name}/".startswith(inside)}
+        left = [file.name for file in listing.images]
+        emptied = {str(up) for folder in found for up in PurePosixPath(folder).parents}
+        emptied = {up for up in emptied if not any(name.startswith(f"{up}/") for name in left)}
+        kept = listing.folders - emptied
+        listing.folders = {name for name in kept if not f"{name}/".startswith(inside)}
 
 
 def _is_ignored(name: str) -> bool:
@@ -100,7 +104,7 @@ def _is_ignored(name: str) -> bool:
 
 
 def _normal(name: str) -> str:
-    return unicodedata.normalize("NFC", printable(name))
+    return unicodedata.normalize("NFC", path_text(name))
 
 
 def _walk(folder: Path, prefix: str, above: set[Path], listing: Listing) -> None:
@@ -137,7 +141,7 @@ def _list_archive(path: Path, inside: tuple[str, ...], listing: Listing) -> None
         parts = whole[len(inside) :] or ([] if is_folder else whole[-1:])
         if not parts or any(map(_is_ignored, parts)):
             continue
-        name, shown = "/".join(parts), "/".join((printable(path), *whole))
+        name, shown = "/".join(parts), "/".join((path_text(path), *whole))
         listing.folders.update("/".join(parts[:end]) for end in range(1, len(parts)))
         if is_folder:
             listing.folders.add(name)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import FewShotError
-from .images import ImageFile, ImageSet, printable
+from .images import ImageFile, ImageSet, path_text
 from .listing import Listing, find_archive, list_images
 
 _TRAINING_SPLITS = {"train", "training"}
@@ -39,7 +39,7 @@ def open_image_set(path: str | os.PathLike[str]) -> ImageSet:
     name = path.resolve().name if path.is_dir() else path.stem
     if name in ("base", "val", "novel"):  # as LDP-net's code arranges its targets
         name = f"{path.resolve().parent.name} {name}"
-    return ImageSet(printable(name), tuple(classes), tuple(listing.images), labels)
+    return ImageSet(path_text(name), tuple(classes), tuple(listing.images), labels)
 
 
 def find_images(paths: Iterable[str | os.PathLike[str]]) -> list[ImageFile]:
@@ -52,7 +52,7 @@ def find_images(paths: Iterable[str | os.PathLike[str]]) -> list[ImageFile]:
         if path.is_dir() or find_archive(path):
             found += _list_some(path).images
         else:
-            found.append(ImageFile.on_disk(path, printable(path.name)))
+            found.append(ImageFile.on_disk(path, path_text(path.name)))
     return found
 
 

@@ -188,13 +188,15 @@ def evaluate(
 def _report_leaks(images: ImageSet, episodes: np.ndarray, shots: int) -> None:
     _, content = np.unique([file.digest for file in images.files], return_inverse=True)
     support, queries = split_episodes(episodes, shots)
-    leaks = np.argwhere(content[support][:, :, None] == content[queries][:, None])
-    if len(leaks):
-        episode, first, second = leaks[0]
+    leaks = [
+        (ours[first], theirs[second])
+        for ours, theirs in zip(support, queries, strict=True)
+        for _, firsts, seconds in [np.intersect1d(content[ours], content[theirs], False, True)]
+        for first, second in zip(firsts[:1], seconds[:1], strict=True)
+    ]
+    if leaks:
         log.warning(
             "In %d of the %d-shot episodes a support image is also a query, such as %s and %s",
-            len(np.unique(leaks[:, 0])),
-            shots,
-            images.files[support[episode, first]].path,
-            images.files[queries[episode, second]].path,
+            *(len(leaks), shots),
+            *(images.files[index].path for index in leaks[0]),
         )

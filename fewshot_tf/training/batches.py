@@ -1,7 +1,7 @@
 """Endless streams of training batches. Each is a pure function of (seed, replica, step)."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -10,10 +10,11 @@ import tensorflow as tf
 from PIL import Image
 
 from ..data.augmentation import Views, draw_views, render_views
-from ..data.decoding import decode_file
+from ..data.decoding import JPEG_MARGIN, decode_file
 from ..data.episodes import draw_episode, one_hot_labels, split_episodes
-from ..data.images import ImageSet
+from ..data.images import ImageError, ImageSet
 from ..data.preprocessing import Preprocessing
+from ..errors import FewShotError
 from ..settings import Augmentation, Settings
 
 Batch = dict[str, Any]
@@ -29,12 +30,18 @@ class Pictures:
         self.size = round(view_size / SMALLEST_CROP_SIDE / 2)
         self._kept: dict[int, Image.Image] = {}
         self._room = DECODED_BYTES
+        self.failures: list[ImageError] = []
 
     def __getitem__(self, index: int) -> Image.Image:
         if index in self._kept:
             return self._kept[index]
         file, white_level = self.files[index]
-        picture = Image.fromarray(decode_file(file, size=self.size, white_level=white_level))
+        try:
+            picture = Image.fromarray(decode_file(file, size=self.size, white_level=white_level))
+        except ImageError as error:
+            self.failures.append(error)  # tf.data would pass on only its text, in a traceback
+            raise
+        picture = picture.reduce(max(1, min(picture.size) // (JPEG_MARGIN * self.size)))
         # Draws are uniform, so keeping the first images hits as often as any eviction rule.
         if (cost := 4 * picture.width * picture.height) <= self._room:
             self._kept[index] = picture
@@ -65,6 +72,19 @@ class TrainingData:
         other = copy.copy(self)
         other.replica = replica
         return other
+
+    def first_domain(self) -> "TrainingData":
+        other = TrainingData(self.domains[:1], self.settings, self.preprocessing)
+        other.pictures, other.replica = self.pictures, self.replica
+        return other
+
+    def next_of(self, stream: Iterator[Batch]) -> Batch:
+        try:
+            return next(stream)
+        except tf.errors.OpError as error:
+            for failure in self.pictures.failures:
+                raise FewShotError(f"{failure}; restore the image, then --resume") from error
+            raise
 
     def steps_per_epoch(self, episodic: bool) -> int:
         """The replicas share an epoch's episodes or batches."""

@@ -34,13 +34,14 @@ def quickest_precision() -> str:
     return "bfloat16" if native else "float32"
 
 
-def require_memory(settings: Settings, backbone: keras.Model, episodic: bool) -> None:
+def require_memory(settings: Settings, backbone: keras.Model, episodic: bool, total: int) -> None:
     """Refuse a step that cannot fit, as the system would kill the process without a word.
 
     The estimate is a lower bound: each convolution's output and that of its activation.
     """
     s, maps = settings, [x.output for x in backbone.layers if isinstance(x, keras.layers.Conv2D)]
-    images = s.ways * (s.shots + s.queries) if episodic else s.batch_size
+    episodes = 1 if s.learner["name"] == "maml" else s.episodes_per_step  # it takes them in turn
+    images = episodes * s.ways * (s.shots + s.queries) if episodic else min(s.batch_size, total)
     shapes = keras.Model(backbone.input, maps).compute_output_shape(
         (1, s.image_size, s.image_size, 3)
     )

@@ -89,7 +89,7 @@ class LFT(FeatureWise):
             extra = {"unseen": unseen, "auxiliary": auxiliary}
             return {**seen, **extra, "auxiliary_weight": AUXILIARY_DECAY**decays}
 
-        first = TrainingData(data.domains[:1], s, data.preprocessing).for_replica(data.replica)
+        first = data.first_domain()
         streams = (episodes(SEEN), episodes(UNSEEN), first.labelled(first_step, AUXILIARY))
         return tf.data.Dataset.zip(*streams, tf.data.Dataset.counter(first_step)).map(joined)
 

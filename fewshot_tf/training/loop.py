@@ -11,6 +11,7 @@ import tensorflow as tf
 from .. import progress
 from ..errors import FewShotError
 from ..explain.innvestigate.process import WORKER
+from ..locations import RUN_MANIFEST
 from ..settings import Settings
 from ..tf_files import plain_write_errors
 from .checkpoints import load_checkpoint, save_checkpoint
@@ -88,6 +89,7 @@ def _announce_total(clock: list[float], steps: int) -> None:
 
 
 def _diverged(run: RunFolder, epoch: int) -> FewShotError:
+    stage = "pretrain." if (run.path.parent / RUN_MANIFEST).is_file() else ""
     kept = (
         f"{run.checkpoint(epoch - 1)} is the last good checkpoint"
         if epoch > 1
@@ -95,5 +97,5 @@ def _diverged(run: RunFolder, epoch: int) -> FewShotError:
     )
     return FewShotError(
         f"training diverged in epoch {epoch} (the loss or the weights exploded), and {kept}: "
-        "lower the rate with --set optimizer.learning_rate=RATE"
+        f"start again with --overwrite and a lower --set {stage}optimizer.learning_rate=RATE"
     )

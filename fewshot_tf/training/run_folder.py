@@ -74,6 +74,8 @@ class RunFolder:
         """Whether the run is here already. Anything else that is in its way is refused."""
         manifest = self.path / RUN_MANIFEST
         if resume and manifest.is_file():
+            for link in filter(Path.is_symlink, self.path.rglob("*")):
+                raise FewShotError(f"{link} is a link, and a run writes only inside: remove it")
             stored, asked = read_manifest(manifest), json.loads(json.dumps(identity))
             for difference in _differences({key: stored.get(key) for key in asked}, asked):
                 raise FewShotError(
@@ -109,10 +111,11 @@ class RunFolder:
         """One row for each finished epoch. An epoch has finished once its row is here."""
         if not (path := self.path / "history.csv").is_file():
             return []
-        with path.open(newline="") as file:
-            return [
-                {key: float(value) for key, value in row.items()} for row in csv.DictReader(file)
-            ]
+        try:
+            with path.open(newline="", encoding="utf-8-sig") as file:
+                return [{key: float(row[key]) for key in row} for row in csv.DictReader(file)]
+        except (ValueError, TypeError) as error:
+            raise FewShotError(f"{path} was altered: restore it, with commas") from error
 
     def write_history(self, history: Sequence[dict[str, float]]) -> None:
         with staged(self.path / "history.csv") as draft, draft.open("w", newline="") as file:

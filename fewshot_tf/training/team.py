@@ -9,6 +9,7 @@ import json
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import keras
@@ -47,6 +48,11 @@ def choose_strategy(devices: int = 1) -> tf.distribute.Strategy | None:
         raise FewShotError("with TF_CONFIG each worker uses all its GPUs: leave out --devices")
     if devices == 1:
         return _cluster()
+    return _mirrored(devices)
+
+
+@cache  # a second strategy on the same devices would reuse the first one's collective keys
+def _mirrored(devices: int) -> tf.distribute.Strategy:
     gpus = tf.config.list_physical_devices("GPU")
     if 0 < len(gpus) < devices:
         raise FewShotError(f"this machine has {len(gpus)} GPU(s): lower --devices")
@@ -95,7 +101,7 @@ class Team:
             if number % per_epoch == 0:
                 learner.reset_metrics()
             with plain_memory_errors(data.settings, learner.episodic):
-                logs = step(self._spread(lambda replica: next(streams[replica])))
+                logs = step(self._spread(lambda replica: data.next_of(streams[replica])))
                 means = {name: float(value) for name, value in logs.items()}
             yield means
 

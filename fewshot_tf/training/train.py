@@ -68,7 +68,8 @@ def train(
     with team.plain_errors():
         settings = _with_precision(settings, team, run if resume else None)
         for stage in _stages(settings):
-            require_memory(stage, model.backbone, learner_class(stage).episodic)
+            episodic, images = learner_class(stage).episodic, sum(map(len, domains))
+            require_memory(stage, model.backbone, episodic, images)
         job = Job(domains, validation, kept, team)
         if team.is_chief:
             _lead(job, settings, init, run, resume, overwrite)

@@ -37,11 +37,13 @@ def from_paths(name: str, labelled: Iterable[tuple[str, Path]]) -> ImageSet:
 def read_table(path: Path, *columns: str) -> list[dict[str, str]]:
     """The rows of a CSV file that has these columns."""
     with path.open(newline="", encoding="utf-8-sig", errors="replace") as file:
-        reader = csv.DictReader(file, restval="")
+        lines = list(file)  # where the comma is the decimal mark, spreadsheets write semicolons
+        reader = csv.DictReader(
+            lines, restval="", delimiter=max(",;", key="".join(lines[:1]).count)
+        )
         if missing := [name for name in columns if name not in (reader.fieldnames or ())]:
             raise FewShotError(
-                f"{path} has no column {missing[0]!r} in its first line: use the file as "
-                "published, with commas"
+                f"{path} has no column {missing[0]!r} in its first line: use the file as published"
             )
         return [row for row in reader if row[columns[0]]]
 

@@ -36,7 +36,7 @@ def isic(path: Path, split: str) -> ImageSet | None:
         return None
 
     def label(row: dict[str, str]) -> str:
-        marked = [name for name in ISIC_CLASSES if row[name].strip() in ("1", "1.0")]
+        marked = [name for name in ISIC_CLASSES if row[name].strip() in ("1", "1.0", "1,0")]
         if len(marked) != 1:
             raise FewShotError(f"{table} gives {row['image']} {len(marked)} classes, not one")
         return marked[0]

@@ -31,7 +31,8 @@ def _is_list(path: Path) -> bool:
 
 def _parsed(path: Path) -> tuple[list[str], list[PurePosixPath]]:
     data = path.read_bytes()
-    if re.search(rb'"[A-Za-z]:\\[^\\]', data):  # the lists' writers do not escape Windows paths
+    # The lists' writers do not escape Windows paths. A path may hold \n, but hardly \uXXXX.
+    if b"\\" in re.sub(rb'\\([\\/"]|u[0-9a-fA-F]{4})', b"", data):
         data = data.replace(b"\\", b"/")
     try:
         lists = json.loads(data)

@@ -13,7 +13,7 @@ import numpy as np
 
 from ...errors import FewShotError
 from ..decoding import encode_png
-from ..images import ImageFile, ImageSet, printable
+from ..images import ImageFile, ImageSet, path_text
 from ..sources import open_image_set
 from .common import from_paths, gathered, read_table, within
 
@@ -81,7 +81,7 @@ def pickles(path: Path, split: str) -> ImageSet | None:
         for index, (label, pixels) in enumerate(pairs):
             name = f"{label:02}/{index:05}"
             read = partial(encode_png, pixels.astype(np.uint8, casting="safe", copy=False))
-            yield f"{label:02}", ImageFile(name, f"{printable(file)}/{name}", read)
+            yield f"{label:02}", ImageFile(name, f"{path_text(file)}/{name}", read)
 
     try:
         with file.open("rb") as stream:
