@@ -37,7 +37,6 @@ RUNS = [
     ),
     ("self", f"{NO_EMA} --set learner.cross_weight=0", [("+ self-image", "proto", False)]),
     ("cross", NO_EMA, [("+ cross-image", "proto", False)]),
-    ("float32", "ldpnet-small --precision float32", [("LDP-net, float32", None, False)]),
     (
         "ldpnet",
         "ldpnet-small",
@@ -59,7 +58,6 @@ CLAIMS = [
     ("+ EMA", "ProtoNet++"),
     ("LDP-net", "Pre-training"),
     ("LDP-net, refined", "LDP-net"),
-    ("LDP-net", "LDP-net, float32"),
     *((rows[0][0], rows[0][0].removeprefix("LRP-")) for run, _, rows in RUNS if "lrp" in run),
 ]
 
@@ -111,11 +109,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     for name in ("data", "work"):
         parser.add_argument(name, type=lambda path: Path(path).resolve())
-    parser.add_argument("--precision", default="bfloat16", help="float32, without such a processor")
     parser.add_argument("--jobs", type=int, default=2)
     options = parser.parse_args()
     runs = [(*PRETRAINING, BASELINES), *RUNS]
-    runs = [(run, f"--precision {options.precision} {words}", rows) for run, words, rows in runs]
     train(options.data, options.work, *runs[0][:2])
     os.environ.update(TF_NUM_INTRAOP_THREADS="1", TF_NUM_INTEROP_THREADS="1")
     with ProcessPoolExecutor(options.jobs, max_tasks_per_child=1) as pool:
