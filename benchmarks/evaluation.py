@@ -49,6 +49,7 @@ def easyfsl(folder: str) -> dict:
     loader = torch.utils.data.DataLoader(images, 16, num_workers=1)
     table = predict_embeddings(loader, pytorch_peer.resnet10().eval())
     features = FeaturesDataset.from_dataframe(table)
+    torch.utils.data.Sampler.__init__ = lambda self, data_source=None: None  # gone from PyTorch
     sampler = TaskSampler(features, n_way=5, n_shot=5, n_query=15, n_tasks=EPISODES)
     tasks = torch.utils.data.DataLoader(
         features, batch_sampler=sampler, collate_fn=sampler.episodic_collate_fn

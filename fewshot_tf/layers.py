@@ -6,6 +6,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from .winograd import pays_off, winograd
+
 FEW_POSITIONS = 49
 BATCH_NORM_MOMENTUM = 0.9
 
@@ -68,6 +70,10 @@ def convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int, padding: str) -> tf.T
     margin = size // 2 if padding == "SAME" else 0
     if None in (height, width):
         return tf.nn.conv2d(x, kernel, stride, padding)
+    if margin and height == width == 1:  # all but the kernel's centre would meet padding
+        return convolve(x, kernel[margin, margin][None, None], stride, "VALID")
+    if size == 3 and stride == 1 and pays_off(x):
+        return winograd(x, kernel, margin)
     positions = np.arange((height + 2 * margin) * (width + 2 * margin))
     windows = np.lib.stride_tricks.sliding_window_view(
         positions.reshape(height + 2 * margin, -1), (size, size)

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from ..backbones.vit import has_patches
 from ..errors import FewShotError
-from ..layers import BatchNorm, he_out, plain_uniform, serializable
+from ..layers import BatchNorm, Conv2D, convolve, he_out, plain_uniform, serializable
 from ..linear_maps import Convolution
 from ..rules import divide, epsilon_rule, z_plus_rule
 from .axes import as_batch, with_axes
@@ -64,7 +64,7 @@ class RelationNet(BatchModeHead):
         self.linear = Convolution(padding=padding.upper())
         self.convolutions, self.norms = [], []
         for block, inputs in enumerate((2 * width, width), 1):
-            convolution = keras.layers.Conv2D(
+            convolution = Conv2D(
                 width,
                 3,
                 padding=padding,
@@ -144,7 +144,8 @@ class RelationNet(BatchModeHead):
         return tf.split(self.convolutions[0].kernel, 2, axis=2)
 
     def _convolve(self, maps: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        return with_axes(self.linear.apply(as_batch(maps, 3), kernel), tf.shape(maps)[:2])
+        convolved = convolve(as_batch(maps, 3), kernel, 1, self.convolutions[0].padding.upper())
+        return with_axes(convolved, tf.shape(maps)[:2])
 
     def _relate(self, convolved: tf.Tensor, mode: NormMode) -> Trace:
         """The module after its first convolution, with each layer's input; "raw" is [pairs, 1]."""
@@ -174,7 +175,9 @@ class RelationNet(BatchModeHead):
         kernel = self.convolutions[1].kernel.value
         relevance = z_plus_rule(trace["pooled1"], kernel, relevance, self.linear, non_negative=True)
         halves = zip((trace["prototypes"], trace["queries"]), self._kernels(), strict=True)
-        positive = _pair_sums(*(self._convolve(maps, tf.nn.relu(k)) for maps, k in halves))
+        # Not `_convolve`, whose rounding could make a denominator negative.
+        parts = ((self.linear.apply(as_batch(x, 3), tf.nn.relu(k)), x) for x, k in halves)
+        positive = _pair_sums(*(with_axes(part, tf.shape(x)[:2]) for part, x in parts))
         return divide(_unpool(trace["normalised1"], relevance), positive)
 
     def _ratio_by_class(self, trace: Trace, start: tf.Tensor) -> tf.Tensor:

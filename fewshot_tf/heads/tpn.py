@@ -3,7 +3,7 @@
 import keras
 import tensorflow as tf
 
-from ..layers import BatchNorm, plain_uniform, serializable
+from ..layers import BatchNorm, Conv2D, plain_uniform, serializable
 from .axes import as_batch
 from .base import Head, State, without_absent_classes
 from .trained import built, dense
@@ -25,7 +25,7 @@ class TPN(Head):
         side, _, width = input_shape
         self.convolutions, self.norms = [], []
         for block, outputs in enumerate((width, 1), 1):
-            convolution = keras.layers.Conv2D(
+            convolution = Conv2D(
                 outputs,
                 3,
                 padding="same",

@@ -1,0 +1,40 @@
+"""Each shortcut in `convolve`, against PyTorch's convolution in float64."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import torch
+from small_learners import assert_close
+
+from fewshot_tf.layers import convolve
+
+
+@pytest.mark.parametrize(
+    ("shape", "stride", "padding", "tiled"),
+    [
+        ((12, 7, 7, 128), 1, "SAME", True),
+        ((60, 3, 3, 128), 1, "SAME", True),
+        ((4, 9, 18, 128), 1, "VALID", True),
+        ((3, 1, 1, 8), 1, "SAME", False),
+        ((3, 9, 7, 8), 2, "VALID", False),
+    ],
+)
+def test_values_and_gradients(shape, stride, padding, tiled):
+    random = np.random.default_rng(0)
+    arrays = [random.normal(size=each) for each in (shape, (3, 3, shape[3], 5))]
+
+    @tf.function
+    def ours(x, kernel):
+        y = convolve(x, kernel, stride, padding)
+        return y, *tf.gradients(tf.reduce_sum(tf.sin(y / 10)), [x, kernel])
+
+    inputs = [tf.constant(array, tf.float32) for array in arrays]
+    kinds = {op.type for op in ours.get_concrete_function(*inputs).graph.get_operations()}
+    assert ("Conv2D" not in kinds) == tiled
+    x, kernel = (torch.tensor(array, requires_grad=True) for array in arrays)
+    y = torch.conv2d(
+        x.permute(0, 3, 1, 2), kernel.permute(3, 2, 0, 1), None, stride, int(padding == "SAME")
+    ).permute(0, 2, 3, 1)
+    expected = y, *torch.autograd.grad((y / 10).sin().sum(), [x, kernel])
+    for found, wanted in zip(ours(*inputs), expected, strict=True):
+        assert_close(found, wanted, 1e-4)
