@@ -65,9 +65,9 @@ def test_scores_and_relevance_match_pytorch(name):
 
     margins = scores[torch.arange(6), target] - scores.mean(1)
     relevance = head.relevance(state, queries, TARGET)
-    for part in relevance:
-        assert_close(np.reshape(part, (6, -1)).sum(1), margins)
+    assert_close(np.reshape(relevance.query, (6, -1)).sum(1), margins)
     if name == "can":
+        assert_close(np.reshape(relevance.support, (6, -1)).sum(1), margins)
         attention = (net.on_query, net.on_prototype)
         for ours, theirs in zip(head.attention(state, queries), attention, strict=True):
             assert_close(ours[0], theirs, 1e-4)
@@ -76,6 +76,9 @@ def test_scores_and_relevance_match_pytorch(name):
         sizes = torch.nn.functional.normalize(given.flatten(1).abs(), p=1)
         expected = (linear + (margins - linear.sum(1))[:, None] * sizes).view(given.shape)
         assert_close(relevance.query[0], expected.movedim(1, -1), floor=0)
+        # A feature that no support image of the class has cannot be shown on one.
+        shown = np.einsum("sn,s...->n...", LABELS[0], np.abs(support[0]))[TARGET[0]] > 0
+        assert_close(np.sum(relevance.support[0], 1), relevance.query[0] * shown)
     involved = np.abs(np.reshape(relevance.support, (6, 6, -1))).sum(-1) > 0
     np.testing.assert_array_equal(involved, np.argmax(LABELS, -1) == TARGET.numpy().T)
 
