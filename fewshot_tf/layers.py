@@ -6,6 +6,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from .processor import conv2d
 from .winograd import pays_off, winograd
 
 FEW_POSITIONS = 49
@@ -69,7 +70,7 @@ def convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int, padding: str) -> tf.T
     size, (height, width, channels) = kernel.shape[0], x.shape[1:]
     margin = size // 2 if padding == "SAME" else 0
     if None in (height, width):
-        return tf.nn.conv2d(x, kernel, stride, padding)
+        return conv2d(x, kernel, (stride, stride), padding)
     if margin and height == width == 1:  # all but the kernel's centre would meet padding
         return convolve(x, kernel[margin, margin][None, None], stride, "VALID")
     if size == 3 and stride == 1 and pays_off(x):
@@ -79,7 +80,7 @@ def convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int, padding: str) -> tf.T
         positions.reshape(height + 2 * margin, -1), (size, size)
     )[::stride, ::stride]
     if windows.shape[0] * windows.shape[1] > FEW_POSITIONS:
-        return tf.nn.conv2d(x, kernel, stride, padding)
+        return conv2d(x, kernel, (stride, stride), padding)
 
     @tf.custom_gradient
     def convolved(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Any]:
@@ -93,7 +94,7 @@ def convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int, padding: str) -> tf.T
                 tf.reshape(tf.matmul(patches, rows, transpose_a=True), kernel.shape),
             )
 
-        return tf.nn.conv2d(x, kernel, stride, padding), gradients
+        return conv2d(x, kernel, (stride, stride), padding), gradients
 
     return convolved(x, kernel)
 

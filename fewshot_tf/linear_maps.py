@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
+from .processor import conv2d
+
 FEW_CHANNELS = 4
 
 
@@ -43,7 +45,7 @@ class Convolution(LinearMap):
         return padding if isinstance(padding, str) else [[0, 0], *map(list, padding), [0, 0]]
 
     def product(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        return tf.nn.conv2d(x, kernel, self.strides, self.tf_padding, dilations=self.dilations)
+        return conv2d(x, kernel, self.strides, self.tf_padding, self.dilations)
 
     def transpose(self, y: tf.Tensor, kernel: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
         if isinstance(self.padding, str) or self.dilations != (1, 1):

@@ -3,6 +3,9 @@ from pathlib import Path
 
 import pytest
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # each has a core, and more threads would only spin
+    os.environ.update(TF_NUM_INTRAOP_THREADS="1", OMP_NUM_THREADS="1")
+
 import fewshot_tf  # sets TensorFlow's environment before any test loads it
 from fewshot_tf.explain.innvestigate.environment import find_python
 

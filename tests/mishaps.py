@@ -144,6 +144,7 @@ def share_a_folder(home):
 
 def main(home, trials):
     load_tensorflow()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore it
     os.environ["FSTF_CACHE"] = "cache"
     write_classes(home / "photos", "ab", 5)
     enter(home / "clean")

@@ -6,6 +6,7 @@ import tensorflow as tf
 import torch
 from small_learners import assert_close
 
+from fewshot_tf import processor
 from fewshot_tf.layers import convolve
 
 
@@ -15,11 +16,14 @@ from fewshot_tf.layers import convolve
         ((12, 7, 7, 128), 1, "SAME", True),
         ((60, 3, 3, 128), 1, "SAME", True),
         ((4, 9, 18, 128), 1, "VALID", True),
+        ((1, 9, 9, 8), 1, "SAME", False),
+        ((1, 19, 17, 8), 2, "VALID", False),
         ((3, 1, 1, 8), 1, "SAME", False),
         ((3, 9, 7, 8), 2, "VALID", False),
     ],
 )
-def test_values_and_gradients(shape, stride, padding, tiled):
+def test_values_and_gradients(shape, stride, padding, tiled, monkeypatch):
+    monkeypatch.setattr(processor, "cpu_flags", lambda: {"avx2"})
     random = np.random.default_rng(0)
     arrays = [random.normal(size=each) for each in (shape, (3, 3, shape[3], 5))]
 
@@ -30,7 +34,7 @@ def test_values_and_gradients(shape, stride, padding, tiled):
 
     inputs = [tf.constant(array, tf.float32) for array in arrays]
     kinds = {op.type for op in ours.get_concrete_function(*inputs).graph.get_operations()}
-    assert ("Conv2D" not in kinds) == tiled
+    assert (not kinds & {"Conv2D", "Conv3D"}) == tiled
     x, kernel = (torch.tensor(array, requires_grad=True) for array in arrays)
     y = torch.conv2d(
         x.permute(0, 3, 1, 2), kernel.permute(3, 2, 0, 1), None, stride, int(padding == "SAME")
@@ -38,3 +42,15 @@ def test_values_and_gradients(shape, stride, padding, tiled):
     expected = y, *torch.autograd.grad((y / 10).sin().sum(), [x, kernel])
     for found, wanted in zip(ours(*inputs), expected, strict=True):
         assert_close(found, wanted, 1e-4)
+
+
+def test_one_image_avoids_the_reference_kernel_except_in_exports(monkeypatch):
+    def kinds():
+        convolved = tf.function(lambda x: convolve(x, tf.ones((3, 3, 2, 2)), 1, "SAME"))
+        graph = convolved.get_concrete_function(tf.TensorSpec((None, 9, 9, 2))).graph
+        return {op.type for op in graph.get_operations() if op.type.startswith("Conv")}
+
+    monkeypatch.setattr(processor, "cpu_flags", lambda: {"avx2"})
+    assert kinds() == {"Conv3D"}
+    with processor.portable():
+        assert kinds() == {"Conv2D"}

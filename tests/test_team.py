@@ -141,14 +141,13 @@ def test_the_step_that_a_gpu_would_compile_gives_the_same_loss(data):
 
 def test_a_run_keeps_its_precision_on_another_processor(data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(hardware, "CPU_FLAGS", flags := tmp_path / "cpuinfo")
     line = words(data, {**CHANGES, "precision": "auto", "epochs": 0})
     for features, option, expected in (
         ("avx2 avx512_bf16", "--resume", "bfloat16"),
         ("avx2", "--resume", "bfloat16"),
         ("avx2", "--overwrite", "float32"),
     ):
-        flags.write_text(f"flags : {features}\n")
+        monkeypatch.setattr(hardware, "cpu_flags", features.split)
         succeeds(*line, option)
         assert json.loads(Path("run/run.json").read_text())["settings"]["precision"] == expected
 

@@ -1,6 +1,5 @@
 """The transductive propagation network (Liu et al., ICLR 2019), as Wang and Deng's ATA has it."""
 
-import keras
 import tensorflow as tf
 
 from ..layers import BatchNorm, Conv2D, plain_uniform, serializable

@@ -8,6 +8,7 @@ import tensorflow as tf
 from .. import progress
 from ..classifier import Classifier
 from ..heads import head_name
+from ..processor import portable
 from ..tf_files import plain_write_errors
 from . import verification, versions
 from .requests import example_images, example_requests, write_warm_up
@@ -31,7 +32,7 @@ def _write(classifier: Classifier, draft: Path, webp: bool) -> None:
     with progress.task("Exporting", len(signatures) + len(expected)) as advance:
         # As constants, the weights let a server fold batch normalisation once, when it loads.
         weights = [*classifier.model.backbone.variables, *classifier.head.variables]
-        with keras.StatelessScope([(weight, tf.identity(weight.value)) for weight in weights]):
+        with portable(), keras.StatelessScope([(w, tf.identity(w.value)) for w in weights]):
             for name, function in signatures.items():
                 signatures[name] = function.get_concrete_function()
                 advance(1)

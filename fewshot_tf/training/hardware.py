@@ -13,9 +13,10 @@ import psutil
 import tensorflow as tf
 
 from ..errors import FewShotError
+from ..processor import cpu_flags
 from ..settings import Settings
 
-CPU_FLAGS, CONTAINER_LIMIT = Path("/proc/cpuinfo"), Path("/sys/fs/cgroup/memory.max")
+CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 PEAK_OVER_BOUND = 4  # an LDP episode peaks at a little over three times the bound
 log = logging.getLogger(__name__)
 
@@ -30,7 +31,7 @@ def quickest_precision() -> str:
         details = map(tf.config.experimental.get_device_details, gpus)
         native = all(each.get("compute_capability", (0, 0)) >= (8, 0) for each in details)
     else:
-        native = CPU_FLAGS.is_file() and "avx512_bf16" in CPU_FLAGS.read_text()
+        native = "avx512_bf16" in cpu_flags()
     return "bfloat16" if native else "float32"
 
 

@@ -1,0 +1,53 @@
+"""What this CPU can do, and a way around the one thing that it may do very badly."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from pathlib import Path
+
+import tensorflow as tf
+
+_portable = ContextVar("portable", default=False)
+
+
+@cache
+def cpu_flags() -> frozenset[str]:
+    """Empty except on Linux."""
+    info = Path("/proc/cpuinfo")
+    return frozenset(info.read_text().split() if info.is_file() else ())
+
+
+@contextmanager
+def portable() -> Iterator[None]:
+    """Graphs traced within this do not depend on the processor."""
+    token = _portable.set(True)
+    try:
+        yield
+    finally:
+        _portable.reset(token)
+
+
+def slow_on_one_image() -> bool:
+    """Without AVX-512, TensorFlow 2.22 gives a batch of one to oneDNN's reference convolution.
+
+    That takes hundreds of times as long as a batch of two.
+    """
+    affected = "avx2" in cpu_flags() and "avx512f" not in cpu_flags()
+    return affected and not _portable.get() and not tf.config.list_physical_devices("GPU")
+
+
+def conv2d(
+    x: tf.Tensor,
+    kernel: tf.Tensor,
+    strides: Sequence[int],
+    padding: str | list[list[int]],
+    dilations: Sequence[int] = (1, 1),
+) -> tf.Tensor:
+    """`tf.nn.conv2d`. Where one image would be slow, it is a volume one slice deep."""
+    if x.shape[0] not in (1, None) or tuple(dilations) != (1, 1) or not slow_on_one_image():
+        return tf.nn.conv2d(x, kernel, strides, padding, dilations=dilations)
+    if not isinstance(padding, str):
+        x, padding = tf.pad(x, padding), "VALID"
+    volume, kernel = tf.expand_dims(x, 1), tf.expand_dims(kernel, 0)
+    return tf.squeeze(tf.nn.conv3d(volume, kernel, (1, 1, *strides, 1), padding), 1)
