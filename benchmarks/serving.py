@@ -7,6 +7,7 @@ TensorFlow build. Explaining gives each image's relevance and its heatmap as a P
 """
 
 import argparse
+import os
 import tempfile
 from pathlib import Path
 
@@ -36,12 +37,14 @@ def prepare(data, model, image_size, folder):
 
     from fewshot_tf import Classifier, load_model
     from fewshot_tf.data.sources import open_image_set
+    from fewshot_tf.processor import slow_on_one_image
 
     images = open_image_set(data)
     support = images.subset(np.concatenate([some[-SHOTS:] for some in images.members()[:WAYS]]))
     classifier = Classifier.fit(support, model=load_model(model).at_size(image_size), cache=False)
     classifier.save(Path(folder, "classifier"))
-    return {"export": median_seconds(lambda: classifier.export(Path(folder, "served")), 1, 0)}
+    seconds = median_seconds(lambda: classifier.export(Path(folder, "served")), 1, 0)
+    return {"export": seconds, "slow_on_one_image": slow_on_one_image()}
 
 
 def in_process(data, folder, repeats):
@@ -90,9 +93,11 @@ def benchmark():
     with tempfile.TemporaryDirectory() as folder:
         common = {"data": options.data, "folder": folder}
         written = measure(prepare, **common, model=options.model, image_size=options.image_size)
-        ours, theirs = (
-            measure(side, **common, repeats=options.repeats) for side in (exported, in_process)
-        )
+        theirs = measure(in_process, **common, repeats=options.repeats)
+        if written["slow_on_one_image"]:  # as docs/hardware.md advises
+            os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
+            remark("The export runs without oneDNN, as this processor has no AVX-512.")
+        ours = measure(exported, **common, repeats=options.repeats)
     for work in (name for name in ours if "batch" in name):
         report(f"Export: {work}", ours[work], "in process", theirs[work])
     remark(f"Writing and checking the export took {written['export']:.1f} s.")

@@ -25,7 +25,7 @@ def _transforms(side: int, margin: int) -> tuple[np.ndarray, np.ndarray]:
         into[:, tile, start : start + SPAN] = np.linalg.inv(_evaluation(SPAN)).T
         back[start : start + TILE, :, tile] = _evaluation(TILE).T
     into, back = into[..., margin : margin + side], back[:outputs]
-    return np.float32(into.reshape(-1, side)), np.float32(back.reshape(outputs, -1))
+    return into.reshape(-1, side).astype("f4"), back.reshape(outputs, -1).astype("f4")
 
 
 def _on_both_axes(rows: np.ndarray, columns: np.ndarray, x: tf.Tensor) -> tf.Tensor:
@@ -50,7 +50,7 @@ def winograd(x: tf.Tensor, kernel: tf.Tensor, margin: int) -> tf.Tensor:
     """`x` [B, H, W, C], of known H and W, with `margin` zeros around it."""
     inputs, outputs = kernel.shape[2:]
     (rows, rows_back), (columns, columns_back) = (_transforms(n, margin) for n in x.shape[1:3])
-    spread = np.float32(_evaluation(3))
+    spread = _evaluation(3).astype("f4")
     kernels = tf.reshape(_on_both_axes(spread, spread, kernel), (SPAN, 1, SPAN, inputs, outputs))
     x = _on_both_axes(rows, columns, tf.transpose(x, (1, 2, 0, 3)))
     y = tf.matmul(tf.reshape(x, (SPAN, len(rows) // SPAN, SPAN, -1, inputs)), kernels)

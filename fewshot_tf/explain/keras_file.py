@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from ..backbones.folding import merge_affine
+from ..backbones.folding import folded_forward, merge_affine
 from ..backbones.graph import INPUT, Graph, behaves_as, flatten
 from ..classifier import Prediction
 from ..data.decoding import decode_file
@@ -52,7 +52,7 @@ class KerasExplainer:
         units = self.logits.output.shape[-1]
         self.binary = units == 1
         self.classes = _classes(labels, max(units, 2))
-        self._forward = tf.function(self.logits, autograph=False)
+        self._forward = tf.function(folded_forward(self.logits), autograph=False)
         self._map = (
             tf.function(self._map_of, autograph=False) if engine == "native" else self._map_of
         )
