@@ -31,7 +31,11 @@ def once(work, *arguments) -> float:
 def command(words: list[str]) -> dict:
     from fstf.main import fstf
 
-    fstf(words, standalone_mode=False)
+    try:
+        fstf(words)
+    except SystemExit as end:
+        if end.code:
+            raise
     return {}
 
 
