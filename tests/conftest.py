@@ -20,6 +20,14 @@ def private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def same_precision_everywhere():
+    """`--precision auto` is float32 in this process, whatever the processor."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("fewshot_tf.training.hardware.cpu_flags", frozenset)
+        yield
+
+
 @pytest.fixture(scope="session")
 def shared():
     if not (SHARED / "data").is_dir():
