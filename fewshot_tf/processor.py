@@ -1,4 +1,4 @@
-"""What this CPU can do, and a way around the one thing that it may do very badly."""
+"""What this machine computes on, and a way around the one thing that a CPU may do very badly."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,6 +18,10 @@ def cpu_flags() -> frozenset[str]:
     return frozenset(info.read_text().split() if info.is_file() else ())
 
 
+def has_gpu() -> bool:
+    return bool(tf.config.list_physical_devices("GPU"))
+
+
 @contextmanager
 def portable() -> Iterator[None]:
     """Graphs traced within this do not depend on the processor."""
@@ -34,7 +38,7 @@ def slow_on_one_image() -> bool:
     That takes hundreds of times as long as a batch of two.
     """
     affected = "avx2" in cpu_flags() and "avx512f" not in cpu_flags()
-    return affected and not _portable.get() and not tf.config.list_physical_devices("GPU")
+    return affected and not _portable.get() and not has_gpu()
 
 
 def conv2d(

@@ -7,6 +7,8 @@ Every step is a matrix product, so gradients of any order follow, and are as che
 import numpy as np
 import tensorflow as tf
 
+from .processor import has_gpu
+
 TILE, POINTS = 4, (0, 1, -1, 2, -0.5)  # these points round better than the usual ±1 and ±2
 SPAN = TILE + 2
 
@@ -43,7 +45,7 @@ def pays_off(x: tf.Tensor) -> bool:
         return False
     batch, height, width, channels = x.shape
     large = channels >= 128 and batch * height * width >= 512
-    return large and max(height, width) <= 64 and not tf.config.list_physical_devices("GPU")
+    return large and max(height, width) <= 64 and not has_gpu()
 
 
 def winograd(x: tf.Tensor, kernel: tf.Tensor, margin: int) -> tf.Tensor:

@@ -13,16 +13,12 @@ import psutil
 import tensorflow as tf
 
 from ..errors import FewShotError
-from ..processor import cpu_flags
+from ..processor import cpu_flags, has_gpu
 from ..settings import Settings
 
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 PEAK_OVER_BOUND = 4  # an LDP episode peaks at a little over three times the bound
 log = logging.getLogger(__name__)
-
-
-def has_gpu() -> bool:
-    return bool(tf.config.list_physical_devices("GPU"))
 
 
 def quickest_precision() -> str:

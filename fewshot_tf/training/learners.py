@@ -12,13 +12,13 @@ from ..heads import HEADS, build_head
 from ..heads.tuning import TuningHead
 from ..models import Model
 from ..options import option_names, require_options
+from ..processor import has_gpu
 from ..settings import Settings
 from .afa import AFA
 from .ata import ATA
 from .episodic import Episodic
 from .feature_wise import FeatureWise
 from .guided import Guided, require_guidable
-from .hardware import has_gpu
 from .ldp import LDP
 from .learner import Learner
 from .lft import LFT
