@@ -71,8 +71,9 @@ def changes(recipe):
 def test_contract(recipe, tmp_path):
     succeeds("train", recipe, "--data", "train", "--init", "none", "--out", "run", *changes(recipe))
     with (tmp_path / "run/history.csv").open() as file:
-        first, *later = (float(row["loss"]) for row in csv.DictReader(file))
-    assert min(later) < first  # not always the last: ATA makes its own episodes harder
+        first, second, last = (float(row["loss"]) for row in csv.DictReader(file))
+    # ATA makes its own episodes harder, so its loss can rise again.
+    assert (min(second, last) if recipe == "ata" else last) < first
 
     task = ("--ways", WAYS, "--shots", 2, "--queries", 2, "--episodes", 4)
     [row] = json.loads(succeeds("eval", "--model", "run", "--data", "test", *task, "--json").out)
