@@ -37,14 +37,14 @@ def prepare(data, model, image_size, folder):
 
     from fewshot_tf import Classifier, load_model
     from fewshot_tf.data.sources import open_image_set
-    from fewshot_tf.processor import slow_on_one_image
+    from fewshot_tf.processor import on_avx2
 
     images = open_image_set(data)
     support = images.subset(np.concatenate([some[-SHOTS:] for some in images.members()[:WAYS]]))
     classifier = Classifier.fit(support, model=load_model(model).at_size(image_size), cache=False)
     classifier.save(Path(folder, "classifier"))
     seconds = median_seconds(lambda: classifier.export(Path(folder, "served")), 1, 0)
-    return {"export": seconds, "slow_on_one_image": slow_on_one_image()}
+    return {"export": seconds, "on_avx2": on_avx2()}
 
 
 def in_process(data, folder, repeats):
@@ -94,7 +94,7 @@ def benchmark():
         common = {"data": options.data, "folder": folder}
         written = measure(prepare, **common, model=options.model, image_size=options.image_size)
         theirs = measure(in_process, **common, repeats=options.repeats)
-        if written["slow_on_one_image"]:  # as docs/hardware.md advises
+        if written["on_avx2"]:  # as docs/hardware.md advises
             os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
             remark("The export runs without oneDNN, as this processor has no AVX-512.")
         ours = measure(exported, **common, repeats=options.repeats)

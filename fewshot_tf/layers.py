@@ -3,13 +3,10 @@
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
-from .processor import conv2d
-from .winograd import pays_off, winograd
+from .convolution import convolve
 
-FEW_POSITIONS = 49
 BATCH_NORM_MOMENTUM = 0.9
 
 serializable = keras.saving.register_keras_serializable("fewshot_tf")
@@ -60,43 +57,6 @@ class BatchNorm(keras.layers.BatchNormalization):
     def record(self, mean: tf.Tensor, variance: tf.Tensor) -> None:
         for statistic, value in ((self.moving_mean, mean), (self.moving_variance, variance)):
             statistic.assign(self.momentum * statistic + (1 - self.momentum) * value)
-
-
-def convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int, padding: str) -> tf.Tensor:
-    """`tf.nn.conv2d` with a square, odd kernel; "SAME" needs a stride of 1.
-
-    On small maps the kernel's gradient is a matrix product, up to six times as fast as oneDNN's.
-    """
-    size, (height, width, channels) = kernel.shape[0], x.shape[1:]
-    margin = size // 2 if padding == "SAME" else 0
-    if None in (height, width):
-        return conv2d(x, kernel, (stride, stride), padding)
-    if margin and height == width == 1:  # all but the kernel's centre would meet padding
-        return convolve(x, kernel[margin, margin][None, None], stride, "VALID")
-    if size == 3 and stride == 1 and pays_off(x):
-        return winograd(x, kernel, margin)
-    positions = np.arange((height + 2 * margin) * (width + 2 * margin))
-    windows = np.lib.stride_tricks.sliding_window_view(
-        positions.reshape(height + 2 * margin, -1), (size, size)
-    )[::stride, ::stride]
-    if windows.shape[0] * windows.shape[1] > FEW_POSITIONS:
-        return conv2d(x, kernel, (stride, stride), padding)
-
-    @tf.custom_gradient
-    def convolved(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Any]:
-        def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            padded = tf.pad(x, ((0, 0), (margin, margin), (margin, margin), (0, 0)))
-            flat = tf.reshape(padded, (-1, positions.size, channels))
-            patches = tf.reshape(tf.gather(flat, windows, axis=1), (-1, size * size * channels))
-            rows = tf.reshape(upstream, (-1, kernel.shape[-1]))
-            return (
-                tf.nn.conv2d_transpose(upstream, kernel, tf.shape(x), stride, padding),
-                tf.reshape(tf.matmul(patches, rows, transpose_a=True), kernel.shape),
-            )
-
-        return conv2d(x, kernel, (stride, stride), padding), gradients
-
-    return convolved(x, kernel)
 
 
 @serializable

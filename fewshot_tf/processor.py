@@ -32,13 +32,10 @@ def portable() -> Iterator[None]:
         _portable.reset(token)
 
 
-def slow_on_one_image() -> bool:
-    """Without AVX-512, TensorFlow 2.22 gives a batch of one to oneDNN's reference convolution.
-
-    That takes hundreds of times as long as a batch of two.
-    """
-    affected = "avx2" in cpu_flags() and "avx512f" not in cpu_flags()
-    return affected and not _portable.get() and not has_gpu()
+def on_avx2() -> bool:
+    """Whether graphs are for a CPU without AVX-512, where some of oneDNN's kernels are poor."""
+    narrow = "avx2" in cpu_flags() and "avx512f" not in cpu_flags()
+    return narrow and not _portable.get() and not has_gpu()
 
 
 def conv2d(
@@ -48,8 +45,11 @@ def conv2d(
     padding: str | list[list[int]],
     dilations: Sequence[int] = (1, 1),
 ) -> tf.Tensor:
-    """`tf.nn.conv2d`. Where one image would be slow, it is a volume one slice deep."""
-    if x.shape[0] not in (1, None) or tuple(dilations) != (1, 1) or not slow_on_one_image():
+    """`tf.nn.conv2d`, but on AVX2 what may be one image is a volume one slice deep.
+
+    TensorFlow 2.22 would give it to oneDNN's reference kernel, hundreds of times as slow.
+    """
+    if x.shape[0] not in (1, None) or tuple(dilations) != (1, 1) or not on_avx2():
         return tf.nn.conv2d(x, kernel, strides, padding, dilations=dilations)
     if not isinstance(padding, str):
         x, padding = tf.pad(x, padding), "VALID"

@@ -7,7 +7,7 @@ import torch
 from small_learners import assert_close
 
 from fewshot_tf import processor
-from fewshot_tf.layers import convolve
+from fewshot_tf.convolution import convolve
 
 
 @pytest.mark.parametrize(
@@ -15,14 +15,18 @@ from fewshot_tf.layers import convolve
     [
         ((12, 7, 7, 128), 1, "SAME", True),
         ((60, 3, 3, 128), 1, "SAME", True),
-        ((4, 9, 18, 128), 1, "VALID", True),
+        ((14, 21, 18, 64), 1, "SAME", True),  # in two parts, with tiles that overhang
+        ((3, 48, 48, 64), 1, "SAME", True),  # image by image
+        ((300, 1, 2, 64), 1, "SAME", True),
+        ((4, 9, 18, 128), 1, "VALID", False),
+        ((6, 70, 66, 64), 2, "VALID", False),  # in three parts
         ((1, 9, 9, 8), 1, "SAME", False),
         ((1, 19, 17, 8), 2, "VALID", False),
         ((3, 1, 1, 8), 1, "SAME", False),
         ((3, 9, 7, 8), 2, "VALID", False),
     ],
 )
-def test_values_and_gradients(shape, stride, padding, tiled, monkeypatch):
+def test_values_and_two_orders_of_gradients(shape, stride, padding, tiled, monkeypatch):
     monkeypatch.setattr(processor, "cpu_flags", lambda: {"avx2"})
     random = np.random.default_rng(0)
     arrays = [random.normal(size=each) for each in (shape, (3, 3, shape[3], 5))]
@@ -30,7 +34,8 @@ def test_values_and_gradients(shape, stride, padding, tiled, monkeypatch):
     @tf.function
     def ours(x, kernel):
         y = convolve(x, kernel, stride, padding)
-        return y, *tf.gradients(tf.reduce_sum(tf.sin(y / 10)), [x, kernel])
+        first = tf.gradients(tf.reduce_sum(tf.sin(y / 10)), [x, kernel])
+        return y, *first, *tf.gradients([tf.reduce_sum(each**2) for each in first], [x, kernel])
 
     inputs = [tf.constant(array, tf.float32) for array in arrays]
     kinds = {op.type for op in ours.get_concrete_function(*inputs).graph.get_operations()}
@@ -39,7 +44,8 @@ def test_values_and_gradients(shape, stride, padding, tiled, monkeypatch):
     y = torch.conv2d(
         x.permute(0, 3, 1, 2), kernel.permute(3, 2, 0, 1), None, stride, int(padding == "SAME")
     ).permute(0, 2, 3, 1)
-    expected = y, *torch.autograd.grad((y / 10).sin().sum(), [x, kernel])
+    first = torch.autograd.grad((y / 10).sin().sum(), [x, kernel], create_graph=True)
+    expected = y, *first, *torch.autograd.grad([(each**2).sum() for each in first], [x, kernel])
     for found, wanted in zip(ours(*inputs), expected, strict=True):
         assert_close(found, wanted, 1e-4)
 

@@ -7,7 +7,8 @@ import tensorflow as tf
 
 from ..backbones.vit import has_patches
 from ..errors import FewShotError
-from ..layers import BatchNorm, Conv2D, convolve, he_out, plain_uniform, serializable
+from ..convolution import convolve
+from ..layers import BatchNorm, Conv2D, he_out, plain_uniform, serializable
 from ..linear_maps import Convolution
 from ..rules import divide, epsilon_rule, z_plus_rule
 from .axes import as_batch, with_axes

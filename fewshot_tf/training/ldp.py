@@ -80,10 +80,12 @@ class LDP(Episodic):
     def objective(self, batch: Batch) -> Logs:
         truth = batch["query_labels"]
         episodes, queries, ways = truth.shape
-        state, features = self.adapted(batch)
-        scores = self.head.score(state, features, training=True)
         # Training mode, because the statistics of crops differ from those of whole images.
         crops = tf.stop_gradient(features_of(self.teacher, "pooled", batch["crops"], True))
+        with tf.control_dependencies([crops]):  # the teacher's memory is free again by then
+            images = tf.identity(batch["images"])
+        state, features = self.adapted({**batch, "images": images})
+        scores = self.head.score(state, features, training=True)
         local_scores = self.head.score(state, tf.reshape(crops, (episodes, -1, crops.shape[-1])))
 
         by_class = (episodes, ways, queries // ways, -1, ways)
