@@ -6,8 +6,8 @@ import keras
 import tensorflow as tf
 
 from ..backbones.vit import has_patches
-from ..errors import FewShotError
 from ..convolution import convolve
+from ..errors import FewShotError
 from ..layers import BatchNorm, Conv2D, he_out, plain_uniform, serializable
 from ..linear_maps import Convolution
 from ..rules import divide, epsilon_rule, z_plus_rule
