@@ -1,4 +1,4 @@
-"""What this machine computes on, and a way around the one thing that a CPU may do very badly."""
+"""What this machine computes on, and ways around the kernels that are poor on it."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -36,6 +36,15 @@ def on_avx2() -> bool:
     """Whether graphs are for a CPU without AVX-512, where some of oneDNN's kernels are poor."""
     narrow = "avx2" in cpu_flags() and "avx512f" not in cpu_flags()
     return narrow and not _portable.get() and not has_gpu()
+
+
+def dense_on_rows(rows: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, training: bool) -> tf.Tensor:
+    """One fused kernel. On AVX2 a pointwise convolution is quicker, except for its gradients."""
+    if training or rows.dtype != tf.float32 or not on_avx2():
+        return tf.nn.bias_add(rows @ kernel, bias)
+    volume = tf.reshape(rows, (1, 1, 1, -1, kernel.shape[0]))
+    products = tf.nn.conv3d(volume, tf.reshape(kernel, (1, 1, 1, *kernel.shape)), [1] * 5, "VALID")
+    return tf.reshape(tf.nn.bias_add(products, bias), (-1, kernel.shape[1]))
 
 
 def conv2d(

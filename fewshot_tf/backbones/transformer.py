@@ -7,6 +7,7 @@ import tensorflow as tf
 from keras import layers
 
 from ..layers import serializable
+from ..processor import dense_on_rows
 
 NORM_EPSILON = 1e-6
 CUBIC = -0.75  # PyTorch's bicubic kernel; TensorFlow's has -0.5
@@ -157,8 +158,8 @@ class Block(layers.Layer):
     def compute_output_shape(self, input_shape: tuple) -> tuple:
         return input_shape
 
-    def call(self, tokens: tf.Tensor) -> tf.Tensor:
-        seen = self.activations(tokens)
+    def call(self, tokens: tf.Tensor, training: bool | None = None) -> tf.Tensor:
+        seen = self.activations(tokens, bool(training))
         result = tf.reshape(seen.middle + seen.mlp_output, tf.shape(tokens))
         return tf.ensure_shape(result, tokens.shape)
 
@@ -183,10 +184,10 @@ class Block(layers.Layer):
     def to_rows(self, heads: tf.Tensor) -> tf.Tensor:
         return tf.reshape(tf.transpose(heads, (0, 2, 1, 3)), (-1, self.heads * heads.shape[-1]))
 
-    def activations(self, tokens: tf.Tensor) -> Activations:
+    def activations(self, tokens: tf.Tensor, training: bool = False) -> Activations:
         def dense(x: tf.Tensor, part: str) -> tf.Tensor:
             kernel, bias = self.linear(part, x.dtype)
-            return tf.nn.bias_add(x @ kernel, bias)  # on rows, TensorFlow fuses these two
+            return dense_on_rows(x, kernel, bias, training)
 
         def norm(x: tf.Tensor, half: str) -> tf.Tensor:
             gamma, beta = (self.weight(f"{half}_{role}", x.dtype) for role in ("gamma", "beta"))

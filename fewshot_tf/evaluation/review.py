@@ -12,7 +12,8 @@ from ..heads import Head
 from .duplicates import first_copies
 from .intervals import wilson_interval
 
-MAX_FOLDS = 50
+MAX_FOLDS, MIN_FOLDS = 50, 5
+MAX_REFITTED_IMAGES = 25_000  # over all folds
 # Held out, a doubtful image gets at least this for another class, and at most this for its own.
 DOUBT_OTHER, DOUBT_OWN = 0.7, 0.1
 
@@ -46,20 +47,21 @@ def held_out_probabilities(
     if hasattr(head, "leave_one_out"):
         return head.leave_one_out(support, one_hot)[0].numpy(), "leave-one-out"
 
-    @tf.function(input_signature=[tf.TensorSpec((len(labels),), tf.bool)])
+    @tf.function(input_signature=[tf.TensorSpec((len(labels),), tf.bool)], autograph=False)
     def without(held: tf.Tensor) -> tf.Tensor:
         state = head.adapt(support, tf.where(held[:, None], 0.0, one_hot))
         return head.probabilities(head.score(state, tf.boolean_mask(support, held, axis=1)))[0]
 
     # The images lie class by class, so dealing them out spreads each class over the folds.
-    folds = np.arange(len(labels)) % MAX_FOLDS
+    count = min(MAX_FOLDS, max(MIN_FOLDS, MAX_REFITTED_IMAGES // len(labels)))
+    folds = np.arange(len(labels)) % count
     probabilities = np.empty((len(labels), classes), np.float32)
     with progress.task("Estimating accuracy", folds.max() + 1) as advance:
         for fold in np.unique(folds):
             probabilities[folds == fold] = without(folds == fold)
             advance(1)
-    exact = len(labels) <= MAX_FOLDS
-    return probabilities, "leave-one-out" if exact else f"{MAX_FOLDS}-fold cross-validation"
+    exact = len(labels) <= count
+    return probabilities, "leave-one-out" if exact else f"{count}-fold cross-validation"
 
 
 def review(classifier: Classifier) -> Review:

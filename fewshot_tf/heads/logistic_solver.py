@@ -15,27 +15,37 @@ MAX_CONJUGATE_STEPS = 200
 STEP_SIZES = (1.0, 0.5, 0.25, 0.1, 0.03, 0.01, 1e-3, 0.0)
 FREE_INTERCEPT = 1e4  # a constant this much larger than the features is all but unpenalised
 
+Linear = Callable[[tf.Tensor], tf.Tensor]
 
-def _dot(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_sum(a * b, (-2, -1), keepdims=True)
+
+def _gram_product(features: tf.Tensor, constant: tf.Tensor | float) -> Linear:
+    """Multiplies by features · featuresᵀ + constant, in the order that costs less."""
+    images, width = features.shape[1:]
+    if images and width and images > 2 * width:
+        return lambda v: (
+            tf.matmul(v @ features, features, transpose_b=True)
+            + constant * tf.reduce_sum(v, -1, keepdims=True)
+        )
+    gram = tf.matmul(features, features, transpose_b=True) + constant
+    return lambda v: v @ gram
 
 
 def _newton_direction(
-    gram: tf.Tensor, curvature: Callable[[tf.Tensor], tf.Tensor], gradient: tf.Tensor
+    with_gram: Linear, curvature: Linear, dot: Callable[..., tf.Tensor], gradient: tf.Tensor
 ) -> tf.Tensor:
     """Solve d + curvature(d·gram) = −gradient roughly, in the Gram matrix's inner product."""
-    image = -gradient @ gram
-    size = _dot(-gradient, image)
+    image = with_gram(-gradient)
+    size = dot(-gradient, image)
     enough = 1e-3 * size
 
     def step(*values: tf.Tensor) -> tuple[tf.Tensor, ...]:
         solution, residual, search, search_image, size = values
         product = search + curvature(search_image)
         # An episode that has converged stands still, so its batch cannot change its answer.
-        length = tf.where(size > enough, size / _dot(search_image, product), 0)
+        length = tf.where(size > enough, size / dot(search_image, product), 0)
         residual -= length * product
-        residual_image = residual @ gram
-        new_size = _dot(residual, residual_image)
+        residual_image = with_gram(residual)
+        new_size = dot(residual, residual_image)
         carry = tf.where(size > enough, new_size / size, 0)
         return (
             solution + length * search,
@@ -76,7 +86,11 @@ def solve_logistic(
     squared_norms = tf.reduce_sum(tf.square(features), -1)[:, None] * real
     largest = 1 + tf.reduce_max(squared_norms, 2, keepdims=True)
     constant = FREE_INTERCEPT * largest if multinomial else 1.0
-    gram = tf.matmul(features, features, transpose_b=True) + constant
+    with_gram = _gram_product(features, constant)
+
+    def dot(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+        """One-vs-rest classes are separate problems, and converge sooner with steps of their own."""
+        return tf.reduce_sum(a * b, (-2, -1) if multinomial else -1, keepdims=True)
 
     def log_partition(logits: tf.Tensor) -> tf.Tensor:
         """Shaped so that the loss is the sum of cost × (this − truth × logits)."""
@@ -85,10 +99,10 @@ def solve_logistic(
         return tf.nn.softplus(logits)
 
     def gradient_at(coefficients: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        logits = coefficients @ gram
+        logits = with_gram(coefficients)
         p = tf.nn.softmax(logits + 1e30 * (present - 1), 1) if multinomial else tf.sigmoid(logits)
         gradient = coefficients + cost * (p - truth)
-        return coefficients, logits, p, gradient, _dot(gradient, gradient @ gram)
+        return coefficients, logits, p, gradient, dot(gradient, with_gram(gradient))
 
     start = gradient_at(tf.zeros_like(truth))
     # The penalty has curvature 1, so the weights are within the gradient's norm of the optimum.
@@ -102,13 +116,13 @@ def solve_logistic(
             shared = tf.reduce_sum(p * v, 1, keepdims=True) if multinomial else p * v
             return cost * p * (v - shared)
 
-        direction = _newton_direction(gram, curvature, tf.where(size > enough, gradient, 0))
-        shift = direction @ gram
+        direction = _newton_direction(with_gram, curvature, dot, tf.where(size > enough, gradient, 0))
+        shift = with_gram(direction)
 
         def objective(length: tf.Tensor) -> tf.Tensor:
             moved = logits + length * shift
-            penalty = _dot(coefficients + length * direction, moved) / 2
-            return penalty + _dot(cost, log_partition(moved) - truth * moved)
+            penalty = dot(coefficients + length * direction, moved) / 2
+            return penalty + dot(cost, log_partition(moved) - truth * moved)
 
         # Near the optimum the full step always helps, and the search is skipped.
         now, full = objective(sizes[-1]), objective(sizes[0])

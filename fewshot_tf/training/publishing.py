@@ -4,12 +4,13 @@ from pathlib import Path
 
 import numpy as np
 
-from ..classifier import Classifier
 from ..data.decoding import decode_file, encode_png
 from ..data.images import ImageSet
+from ..embedding import Embedder
 from ..heads.tuning import TuningHead
 from ..models import Model
 from ..storage import staged
+from ..support import write_support
 from .run_folder import RunFolder
 
 KEPT_SHOTS = 5
@@ -23,7 +24,11 @@ def publish(model: Model, images: ImageSet, run: RunFolder) -> None:
         return
     groups = images.members()[: getattr(head, "ways", None)]
     kept = images.subset(np.concatenate([members[:KEPT_SHOTS] for members in groups]))
-    Classifier(model, kept, cache=False).save(run.model)
+    # Not through a Classifier: adapting its head to hundreds of classes would be wasted here.
+    embedder = Embedder(model, head.feature)
+    features = embedder.embed(kept, cache=False)
+    with staged(run.model) as draft:
+        model.write(draft, support=write_support(draft, kept, features, {}, embedder))
 
 
 def write_examples(images: ImageSet, run: Path) -> list[Path]:
