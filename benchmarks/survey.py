@@ -17,7 +17,6 @@ RECIPES = (
     *("pretrain", "baseline++", "protonet", "ldpnet", "relationnet", "gnn", "can", "matchingnet"),
     *("metaoptnet", "tpn", "maml", "ft", "lft", "ata", "afa"),
 )  # each of the others takes one of these steps
-ON_FEATURES = ("proto", "logreg", "auto", "probe", "baseline++", "metaoptnet", "matchingnet", "tpn")
 
 
 def row(*cells: str) -> None:
@@ -84,6 +83,8 @@ def in_python() -> dict:
     times += [once(classifier.predict, files[1 : 1 + n]) for n in (1, 10)]
     for n in (1, 10):
         times.append(once(lambda n=n: [classifier.explain(f).relevance for f in files[1 : 1 + n]]))
+    for data in ("25", "250"):
+        times.append(once(Classifier.fit(data).export, "exported"))
     return {"times": times}
 
 
@@ -93,6 +94,7 @@ def python(birds: list[list[Path]], characters: list[list[Path]]) -> None:
             copied(classes, count, Path(name))
     times = [f"{seconds:.2f} s" for seconds in measure(in_python)["times"]]
     labels = ("`Classifier.fit`, 25 and 250 images", "`.predict`, 1 and 10", "`.explain`, 1 and 10")
+    labels += ("`.export`, of 25 and 250 images",)
     for index, label in enumerate(labels):
         row(label, *times[2 * index : 2 * index + 2])
 
@@ -103,24 +105,26 @@ def of_heads() -> dict:
     from fewshot_tf import evaluate, load_model
     from fewshot_tf.data.checking import check_images
     from fewshot_tf.data.opening import open_data
-    from fewshot_tf.heads import build_head
+    from fewshot_tf.heads import HEADS, build_head
+    from fewshot_tf.heads.tuning import TuningHead
 
     model, images, times = load_model("ldpnet-resnet10"), [check_images(open_data("eval"))], {}
-    for name in (*ON_FEATURES, "relationnet", "gnn", "can"):  # weights do not change the time
+    for name, kind in HEADS.items():  # weights do not change the time
         head = replace(model, trained_head=build_head(name, model.backbone, 84))
 
         def run(episodes: int, head=head, name=name) -> None:
             evaluate(head, images, head=name, shots=5, episodes=episodes)
 
-        run(6)  # fills the cache
-        times[name] = [once(run, episodes) for episodes in (60, 600)]
+        few = 1 if issubclass(kind, TuningHead) else 60
+        run(few // 10 + 1)  # fills the cache
+        times[f"`{name}`, {few} and {10 * few}"] = [once(run, few), once(run, 10 * few)]
     return {"times": times}
 
 
 def heads(birds: list[list[Path]], characters: list[list[Path]]) -> None:
     copied(birds[10:15], 20, Path("eval"))
     for name, times in measure(of_heads)["times"].items():
-        row(f"`evaluate`, `{name}`, 60 and 600 episodes", *(f"{each:.1f} s" for each in times))
+        row(f"`evaluate`, {name} episodes", *(f"{each:.1f} s" for each in times))
 
 
 def of_recipes() -> dict:

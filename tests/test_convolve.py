@@ -7,7 +7,7 @@ import torch
 from small_learners import assert_close
 
 from fewshot_tf import processor
-from fewshot_tf.convolution import convolve
+from fewshot_tf.convolution import convolve, parts
 
 
 @pytest.mark.parametrize(
@@ -28,6 +28,7 @@ from fewshot_tf.convolution import convolve
 )
 def test_values_and_two_orders_of_gradients(shape, stride, padding, tiled, monkeypatch):
     monkeypatch.setattr(processor, "cpu_flags", lambda: {"avx2"})
+    monkeypatch.setattr(parts, "WHOLE_VALUES", 0)
     random = np.random.default_rng(0)
     arrays = [random.normal(size=each) for each in (shape, (3, 3, shape[3], 5))]
 

@@ -11,6 +11,9 @@ FEW_POSITIONS = 49  # up to here, patches give the kernel's gradient up to six t
 
 def convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int, padding: str) -> tf.Tensor:
     """`tf.nn.conv2d` with a square, odd kernel; "SAME" needs a stride of 1."""
+    if x.dtype == tf.bfloat16 and on_avx2():  # a run resumed here: round as its hardware did
+        exact = convolve(tf.cast(x, tf.float32), tf.cast(kernel, tf.float32), stride, padding)
+        return tf.cast(exact, tf.bfloat16)
     size, (height, width) = kernel.shape[0], x.shape[1:3]
     margin = size // 2 if padding == "SAME" else 0
     if None in (height, width):
@@ -27,7 +30,7 @@ def convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int, padding: str) -> tf.T
 
 
 def _is_wide_on_avx2(x: tf.Tensor) -> bool:
-    """A training batch of many channels. bfloat16 is too coarse for Winograd's transforms."""
+    """A training batch of many channels, in float32."""
     if not x.shape.is_fully_defined() or x.dtype != tf.float32:
         return False
     batch, height, width, channels = x.shape

@@ -6,13 +6,16 @@ from typing import Any
 import tensorflow as tf
 
 POSITIONS_PER_CHANNEL = 32  # in one part, so that reading the kernel costs little beside them
+WHOLE_VALUES = 2**22  # up to here, a loop would only be slow to trace
 
 
 def part_size(maps: tf.Tensor, stride: int = 1) -> int | None:
     """The fewest images that divide the batch evenly and still give efficient products."""
     batch, height, width, channels = maps.shape
+    if batch is None or batch * height * width * channels <= WHOLE_VALUES:
+        return batch
     fewest = -(-POSITIONS_PER_CHANNEL * channels * stride**2 // (height * width))
-    return next((size for size in range(fewest, batch or 0) if batch % size == 0), batch)
+    return next((size for size in range(fewest, batch) if batch % size == 0), batch)
 
 
 def in_parts(work: Callable, size: int | None, *batches: tf.Tensor, outputs: Any) -> Any:

@@ -116,7 +116,9 @@ def solve_logistic(
             shared = tf.reduce_sum(p * v, 1, keepdims=True) if multinomial else p * v
             return cost * p * (v - shared)
 
-        direction = _newton_direction(with_gram, curvature, dot, tf.where(size > enough, gradient, 0))
+        direction = _newton_direction(
+            with_gram, curvature, dot, tf.where(size > enough, gradient, 0)
+        )
         shift = with_gram(direction)
 
         def objective(length: tf.Tensor) -> tf.Tensor:
