@@ -51,6 +51,26 @@ def test_values_and_two_orders_of_gradients(shape, stride, padding, tiled, monke
         assert_close(found, wanted, 1e-4)
 
 
+def test_bfloat16_rounds_once_after_summing_in_float32(monkeypatch):
+    monkeypatch.setattr(processor, "cpu_flags", lambda: {"avx2"})
+    torch.manual_seed(0)
+    x, kernel = (torch.randn(shape).bfloat16().float() for shape in ((9, 8, 8, 64), (3, 3, 64, 5)))
+    found = convolve(*(tf.cast(each.numpy(), tf.bfloat16) for each in (x, kernel)), 1, "SAME")
+    exact = torch.conv2d(x.permute(0, 3, 1, 2), kernel.permute(3, 2, 0, 1), padding=1)
+    expected = exact.permute(0, 2, 3, 1).bfloat16().float().numpy()
+    assert found.dtype == tf.bfloat16
+    assert (tf.cast(found, tf.float32).numpy() == expected).mean() > 0.98
+
+
+@pytest.mark.parametrize("flags", [{"avx2"}, {"avx2", "avx512f"}])
+def test_a_dense_layer_is_the_same_on_each_processor(flags, monkeypatch):
+    monkeypatch.setattr(processor, "cpu_flags", lambda: flags)
+    random = np.random.default_rng(0)
+    rows, kernel, bias = (random.standard_normal(s, np.float32) for s in ((7, 6), (6, 5), 5))
+    found = processor.dense_on_rows(*map(tf.constant, (rows, kernel, bias)), training=False)
+    assert_close(found, rows @ kernel + bias, 1e-6)
+
+
 def test_one_image_avoids_the_reference_kernel_except_in_exports(monkeypatch):
     def kinds():
         convolved = tf.function(lambda x: convolve(x, tf.ones((3, 3, 2, 2)), 1, "SAME"))

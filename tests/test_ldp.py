@@ -95,6 +95,21 @@ def test_loss_and_gradients_equal_pytorchs(batch, options):
         assert (found - parameter.grad).norm() < 5e-3 * parameter.grad.norm(), name
 
 
+def test_gradients_in_bfloat16_point_the_same_way(batch):
+    def gradient(policy):
+        keras.config.set_dtype_policy(policy)
+        try:
+            learner = new_learner()
+        finally:
+            keras.config.set_dtype_policy("float32")
+        parts = learner.gradients(tf.nest.map_structure(tf.constant, batch))[1]
+        return np.concatenate([np.ravel(part) for part in parts])
+
+    full, half = gradient("float32"), gradient("mixed_bfloat16")
+    assert 0.95 < np.corrcoef(full, half)[0, 1] < 0.99999
+    assert np.linalg.norm(half) == pytest.approx(np.linalg.norm(full), rel=0.05)
+
+
 def test_a_step_moves_student_statistics_and_teacher_as_pytorch_does(batch):
     learner = new_learner(momentum=0.7)
     student, teacher = map(ldp_torch.copy_of, (learner.backbone, learner.teacher))

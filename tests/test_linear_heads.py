@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neighbors import NearestCentroid
 
+from fewshot_tf.evaluation.review import held_out_probabilities
 from fewshot_tf.heads.logreg import LogReg
 from fewshot_tf.heads.proto import Proto
 
@@ -46,6 +48,24 @@ def test_logreg_equals_scikit_learn(seed):
         np.testing.assert_allclose(
             probabilities(head, support, labels, queries), expected, atol=3e-3
         )
+
+
+def test_logreg_equals_scikit_learn_with_many_classes_and_few_features():
+    support, labels, queries = task(0, [5] * 60, width=24, scale=20, queries=1)
+    expected = liblinear().fit(np.sqrt(support), labels).predict_proba(np.sqrt(queries))
+    found = probabilities(LogReg(), support, labels, queries)
+    np.testing.assert_allclose(found, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize(("images", "folds"), [(120, 50), (1200, 20), (6000, 5)])
+def test_larger_support_sets_are_reviewed_in_fewer_folds(images, folds):
+    support, labels, _ = task(0, [images // 3] * 3, scale=0.3)
+    found, method = held_out_probabilities(Proto(), support, labels, 3)
+    split = PredefinedSplit(np.arange(images) % folds)
+    assert method == f"{folds}-fold cross-validation"
+    assert (
+        found.argmax(1) == cross_val_predict(NearestCentroid(), support, labels, cv=split)
+    ).all()
 
 
 def test_proto_is_the_nearest_centroid_by_squared_distance():

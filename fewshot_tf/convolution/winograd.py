@@ -76,8 +76,8 @@ class Grid:
 
     def maps(self, products: tf.Tensor) -> tf.Tensor:
         tiles = _mix(self.evaluation(self.tile).T, products)
-        order = np.argsort(self._pixels(0), None)[: self.batch * self.height * self.width]
-        order = order.astype(np.int32).reshape(self.batch, self.height, self.width)
+        places = np.argsort(self._pixels(0), None)[: self.batch * self.height * self.width]
+        order = places.astype(np.int32).reshape(self.batch, self.height, self.width)
         return tf.gather(tf.reshape(tiles, (-1, tiles.shape[-1])), order)
 
     def _gather(self, maps: tf.Tensor, margin: int) -> tf.Tensor:

@@ -89,7 +89,7 @@ def solve_logistic(
     with_gram = _gram_product(features, constant)
 
     def dot(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
-        """One-vs-rest classes are separate problems, and converge sooner with steps of their own."""
+        """One-vs-rest classes are separate problems, quicker with steps of their own."""
         return tf.reduce_sum(a * b, (-2, -1) if multinomial else -1, keepdims=True)
 
     def log_partition(logits: tf.Tensor) -> tf.Tensor:
