@@ -62,5 +62,8 @@ def main() -> None:
     except Exception as error:
         if type(error).__name__ not in ("MemoryError", "ResourceExhaustedError"):  # TensorFlow's
             raise
-        note("Error: out of memory: use fewer or smaller images")
+        note(
+            "Error: out of memory: use fewer or smaller images; "
+            "--image-size, --queries, --shots and --ways shrink an episode"
+        )
         sys.exit(1)

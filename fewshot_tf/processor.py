@@ -40,7 +40,7 @@ def on_avx2() -> bool:
 
 def dense_on_rows(rows: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, training: bool) -> tf.Tensor:
     """One fused kernel. On AVX2 a pointwise convolution is quicker, except for its gradients."""
-    if training or rows.dtype != tf.float32 or not on_avx2():
+    if training or rows.shape[0] == 0 or rows.dtype != tf.float32 or not on_avx2():
         return tf.nn.bias_add(rows @ kernel, bias)
     volume = tf.reshape(rows, (1, 1, 1, -1, kernel.shape[0]))
     products = tf.nn.conv3d(volume, tf.reshape(kernel, (1, 1, 1, *kernel.shape)), [1] * 5, "VALID")

@@ -62,13 +62,14 @@ def test_bfloat16_rounds_once_after_summing_in_float32(monkeypatch):
     assert (tf.cast(found, tf.float32).numpy() == expected).mean() > 0.98
 
 
+@pytest.mark.parametrize("count", [0, 7])
 @pytest.mark.parametrize("flags", [{"avx2"}, {"avx2", "avx512f"}])
-def test_a_dense_layer_is_the_same_on_each_processor(flags, monkeypatch):
+def test_a_dense_layer_is_the_same_on_each_processor(flags, count, monkeypatch):
     monkeypatch.setattr(processor, "cpu_flags", lambda: flags)
     random = np.random.default_rng(0)
-    rows, kernel, bias = (random.standard_normal(s, np.float32) for s in ((7, 6), (6, 5), 5))
+    rows, kernel, bias = (random.standard_normal(s, np.float32) for s in ((count, 6), (6, 5), 5))
     found = processor.dense_on_rows(*map(tf.constant, (rows, kernel, bias)), training=False)
-    assert_close(found, rows @ kernel + bias, 1e-6)
+    np.testing.assert_allclose(found.numpy(), rows @ kernel + bias, atol=1e-5, strict=True)
 
 
 def test_one_image_avoids_the_reference_kernel_except_in_exports(monkeypatch):

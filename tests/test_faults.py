@@ -15,6 +15,7 @@ from serving_helpers import small_classifier
 from shapes import write_classes
 
 from fewshot_tf import Classifier
+from fewshot_tf.embedding import Embedder
 from fewshot_tf.training.episodic import Episodic
 
 FSTF = Path(sys.executable).with_name("fstf")
@@ -87,6 +88,12 @@ def test_a_failed_allocation_names_what_shrinks_an_episode(monkeypatch):
 
     monkeypatch.setattr(Episodic, "train_step", greedy)
     assert "ran out of memory: lower --queries" in refusal(*TRAIN, "--image-size", 32)
+
+
+def test_a_failed_allocation_in_evaluation_names_the_options_too(monkeypatch):
+    monkeypatch.setattr(Embedder, "embed", lambda *_, **__: np.empty(2**60, np.uint8))
+    message = refusal("eval", "--model", "ldpnet-resnet10", "--data", "digits")
+    assert "out of memory" in message and "--image-size, --queries" in message
 
 
 def test_a_distant_class_does_not_turn_the_others_images_into_copies():

@@ -6,6 +6,7 @@ from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neighbors import NearestCentroid
 
+from fewshot_tf.evaluation.episodic import episode_probabilities
 from fewshot_tf.evaluation.review import held_out_probabilities
 from fewshot_tf.heads.logreg import LogReg
 from fewshot_tf.heads.proto import Proto
@@ -66,6 +67,22 @@ def test_larger_support_sets_are_reviewed_in_fewer_folds(images, folds):
     assert (
         found.argmax(1) == cross_val_predict(NearestCentroid(), support, labels, cv=split)
     ).all()
+
+
+def test_a_users_head_may_branch_on_a_tensor_as_it_adapts():
+    class Clipped(Proto):
+        def adapt(self, support, labels, training=False):
+            if tf.reduce_max(support) > 1:
+                support = tf.minimum(support, 1)
+            return super().adapt(support, labels)
+
+    features, labels, _ = task(0, [4, 4], scale=0.5)
+    found = episode_probabilities(Clipped(), features, np.arange(8).reshape(1, 2, 4), 1)
+    expected = probabilities(Proto(), features[::4].clip(0, 1), np.arange(2), features[1:4])
+    np.testing.assert_allclose(found[0, :3], expected, atol=1e-5)
+    held_out, _ = held_out_probabilities(Clipped(), features, labels, 2)
+    expected = probabilities(Proto(), features[1:].clip(0, 1), labels[1:], features[:1])
+    np.testing.assert_allclose(held_out[:1], expected, atol=1e-5)
 
 
 def test_proto_is_the_nearest_centroid_by_squared_distance():

@@ -15,7 +15,7 @@ from commands import refusal, succeeds
 from safetensors.numpy import load_file
 from shapes import write_classes
 
-from fewshot_tf import zoo
+from fewshot_tf import processor, zoo
 from fewshot_tf.data.opening import open_data
 from fewshot_tf.training import hardware
 from fewshot_tf.training.batches import TrainingData
@@ -135,7 +135,8 @@ def test_the_step_that_a_gpu_would_compile_gives_the_same_loss(data):
     learner, stream = fresh_learner(data)
     batch = next(iter(stream.episodes(0)))
     plain = tf.function(learner.objective)(batch)["loss"]
-    compiled = tf.function(learner.train_step, jit_compile=True)(batch)["loss"]
+    with processor.portable():
+        compiled = tf.function(learner.train_step, jit_compile=True)(batch)["loss"]
     assert float(compiled) == pytest.approx(float(plain), rel=1e-3)
 
 

@@ -23,4 +23,7 @@ def in_parts(work: Callable, size: int | None, *batches: tf.Tensor, outputs: Any
     if size == batches[0].shape[0]:
         return tf.nest.map_structure(lambda result: tf.expand_dims(result, 0), work(*batches))
     parts = [tf.reshape(batch, (-1, size, *batch.shape[1:])) for batch in batches]
-    return tf.map_fn(lambda p: work(*p), parts, parallel_iterations=2, fn_output_signature=outputs)
+    at_once = None if tf.executing_eagerly() else 2  # each holds its scratch space
+    return tf.map_fn(
+        lambda part: work(*part), parts, parallel_iterations=at_once, fn_output_signature=outputs
+    )

@@ -58,7 +58,7 @@ def episode_probabilities(
         for part in (support, queries)
     ]
 
-    @tf.function(input_signature=[tf.TensorSpec(shape) for shape in shapes], autograph=False)
+    @tf.function(input_signature=[tf.TensorSpec(shape) for shape in shapes])
     def probabilities(support: tf.Tensor, queries: tf.Tensor) -> tf.Tensor:
         labels = tf.tile(one_hot_labels(1, ways, shots), (tf.shape(support)[0], 1, 1))
         if transductive:

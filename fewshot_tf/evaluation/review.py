@@ -47,7 +47,7 @@ def held_out_probabilities(
     if hasattr(head, "leave_one_out"):
         return head.leave_one_out(support, one_hot)[0].numpy(), "leave-one-out"
 
-    @tf.function(input_signature=[tf.TensorSpec((len(labels),), tf.bool)], autograph=False)
+    @tf.function(input_signature=[tf.TensorSpec((len(labels),), tf.bool)])
     def without(held: tf.Tensor) -> tf.Tensor:
         state = head.adapt(support, tf.where(held[:, None], 0.0, one_hot))
         return head.probabilities(head.score(state, tf.boolean_mask(support, held, axis=1)))[0]

@@ -74,6 +74,7 @@ def _iterate(
     )
 
 
+@tf.autograph.experimental.do_not_convert  # rewriting this would take longer than running it
 def solve_logistic(
     support: tf.Tensor, labels: tf.Tensor, c: float, multinomial: bool
 ) -> tuple[tf.Tensor, tf.Tensor]:

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 def quickest_precision() -> str:
-    """bfloat16 where the hardware computes in it. Elsewhere it is emulated, and slow."""
+    """bfloat16 where the hardware computes in it. Elsewhere it only costs time."""
     if gpus := tf.config.list_physical_devices("GPU"):
         details = map(tf.config.experimental.get_device_details, gpus)
         native = all(each.get("compute_capability", (0, 0)) >= (8, 0) for each in details)
