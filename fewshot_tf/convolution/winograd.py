@@ -61,10 +61,9 @@ class Grid:
         return (self.tile + 2) ** 2 * -(-self.height // self.tile) * -(-self.width // self.tile)
 
     def evaluation(self, terms: int) -> np.ndarray:
-        """From a polynomial in two variables to its values at the points, and at infinity."""
+        """From a polynomial to its values at the points, and at infinity."""
         values = np.vander(POINTS[: self.tile + 1], terms, increasing=True)
-        values = np.vstack([values, np.eye(terms)[-1]])
-        return np.kron(values, values)
+        return np.vstack([values, np.eye(terms)[-1]])
 
     def windows(self, maps: tf.Tensor) -> tf.Tensor:
         """Each tile with the pixels around it, transformed."""
@@ -101,6 +100,8 @@ def _spread(matrix: np.ndarray, kernel: tf.Tensor) -> tf.Tensor:
 
 
 def _mix(matrix: np.ndarray, x: tf.Tensor) -> tf.Tensor:
-    """The product along the first axis."""
-    mixed = tf.matmul(matrix.astype(np.float32), tf.reshape(x, (matrix.shape[1], -1)))
-    return tf.reshape(mixed, (len(matrix), *x.shape[1:]))
+    """The product along both the rows and the columns of a square, which is `x`'s first axis."""
+    factors, (after, before) = matrix.astype(np.float32), matrix.shape
+    rows = tf.matmul(factors, tf.reshape(x, (before, -1)))
+    both = tf.matmul(factors, tf.reshape(rows, (after, before, -1)))
+    return tf.reshape(both, (after**2, *x.shape[1:]))
