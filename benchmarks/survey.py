@@ -115,16 +115,18 @@ def of_heads() -> dict:
         def run(episodes: int, head=head, name=name) -> None:
             evaluate(head, images, head=name, shots=5, episodes=episodes)
 
-        few = 1 if issubclass(kind, TuningHead) else 60
-        run(few // 10 + 1)  # fills the cache
-        times[f"`{name}`, {few} and {10 * few}"] = [once(run, few), once(run, 10 * few)]
+        if issubclass(kind, TuningHead):  # each episode is the same work, and a long one
+            times[f"`{name}`, 1 episode"] = [once(run, 1)]
+        else:
+            run(6)  # fills the cache
+            times[f"`{name}`, 20 and 200 episodes"] = [once(run, 20), once(run, 200)]
     return {"times": times}
 
 
 def heads(birds: list[list[Path]], characters: list[list[Path]]) -> None:
     copied(birds[10:15], 20, Path("eval"))
     for name, times in measure(of_heads)["times"].items():
-        row(f"`evaluate`, {name} episodes", *(f"{each:.1f} s" for each in times))
+        row(f"`evaluate`, {name}", *(f"{each:.1f} s" for each in times))
 
 
 def of_recipes() -> dict:
