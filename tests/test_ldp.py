@@ -12,6 +12,7 @@ from fewshot_tf.data.episodes import one_hot_labels
 from fewshot_tf.heads import build_head
 from fewshot_tf.settings import Optimizer
 from fewshot_tf.training.ldp import LDP, draw_slots
+from fewshot_tf.training.learners import _precision
 from fewshot_tf.training.optimizers import build_optimizer
 
 WAYS, SHOTS, QUERIES, VIEWS = 3, 2, 4, 2
@@ -96,16 +97,13 @@ def test_loss_and_gradients_equal_pytorchs(batch, options):
 
 
 def test_gradients_in_bfloat16_point_the_same_way(batch):
-    def gradient(policy):
-        keras.config.set_dtype_policy(policy)
-        try:
+    def gradient(precision):
+        with _precision(precision):
             learner = new_learner()
-        finally:
-            keras.config.set_dtype_policy("float32")
         parts = learner.gradients(tf.nest.map_structure(tf.constant, batch))[1]
         return np.concatenate([np.ravel(part) for part in parts])
 
-    full, half = gradient("float32"), gradient("mixed_bfloat16")
+    full, half = gradient("float32"), gradient("bfloat16")
     assert 0.95 < np.corrcoef(full, half)[0, 1] < 0.99999
     assert np.linalg.norm(half) == pytest.approx(np.linalg.norm(full), rel=0.05)
 
